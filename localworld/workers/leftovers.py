@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 
 from localworld import system
+from localworld.workers.lineage import CLEANUP_SECONDS, is_cleaner
 
 _MAX_RISES = 10  # a pool that is kept stops growing; a leak does not
 _DEATH_SECONDS = 1.0
@@ -57,7 +58,13 @@ def _kill(roots: set[int]) -> None:
     # Asked again once each is pinned by its start time, in case a pid has changed hands.
     ours = set(system.descendants_of(os.getppid()))
     family = [process for process in family if process.pid in ours]
-    for process in family:
-        with suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(family, _DEATH_SECONDS)  # it reaps our own, which nothing else waits for
+    cleaners = [process for process in family if is_cleaner(process.pid)]
+
+    def kill(processes: list[psutil.Process]) -> None:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(processes, _DEATH_SECONDS)  # it reaps our own, which nothing else does
+
+    kill([process for process in family if process not in cleaners])
+    kill(psutil.wait_procs(cleaners, CLEANUP_SECONDS)[1])

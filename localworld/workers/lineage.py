@@ -8,12 +8,17 @@ import fcntl
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 _LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+
+CLEANUP_SECONDS = 5.0  # for a cleaner, which may still be importing its library
+_CLEANERS = (b"resource_tracker import main", b"torch_shm_manager\0")
+_POLL_SECONDS = 0.005
 
 
 def _prctl(option: int, value: int) -> None:
@@ -61,6 +66,17 @@ def _children() -> Iterator[int]:
                 yield int(name)
 
 
+def is_cleaner(pid: int) -> bool:
+    """Whether it is a helper of multiprocessing, joblib or PyTorch that frees shared memory.
+
+    Such a process does its work and exits once all its clients are dead, so it is killed last.
+    """
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        command = file.read()
+        return any(mark in command for mark in _CLEANERS)
+    return False
+
+
 def kill_orphans(group: int) -> None:
     """Kill and reap what a dead child left. Without `adopt_orphans`, only its group is found."""
     if not _LINUX:
@@ -68,12 +84,16 @@ def kill_orphans(group: int) -> None:
             os.killpg(group, signal.SIGKILL)
         return
     # A generation at a time: only the pid of our own unreaped child cannot have been reused.
+    deadline = time.monotonic() + CLEANUP_SECONDS
     with suppress(ChildProcessError):
         while True:
             os.waitpid(-1, os.WNOHANG)  # raises once there are none
             children = list(_children())
+            doomed = [pid for pid in children if time.monotonic() > deadline or not is_cleaner(pid)]
             for pid in children:
-                with suppress(PermissionError):
-                    os.kill(pid, signal.SIGKILL)
-            for pid in children:
+                with suppress(PermissionError):  # a cleaner may have been frozen with its group
+                    os.kill(pid, signal.SIGKILL if pid in doomed else signal.SIGCONT)
+            for pid in doomed:
                 os.waitpid(pid, 0)
+            if not doomed:
+                time.sleep(_POLL_SECONDS)

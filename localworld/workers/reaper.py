@@ -115,8 +115,9 @@ def main() -> None:
             status = _watch(worker, coordinator, control, flag_writer, grace)
     finally:
         if status is None:
-            _signal_group(worker, signal.SIGKILL)
-            os.kill(worker, signal.SIGKILL)  # in case it left its group
+            # Frozen, so that none acts on another's death. SIGKILL would hit the cleaners too.
+            _signal_group(worker, signal.SIGSTOP)
+            os.kill(worker, signal.SIGKILL)
             status = os.waitpid(worker, 0)[1]
         lineage.kill_orphans(worker)
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
