@@ -21,7 +21,7 @@ _MAX_ROWS_OF_A_KIND = 10
 _MAX_ATTEMPT_ROWS = 6
 _MAX_STACKS = 5
 _MAX_STACK_LINES = 40
-_KILLS = ("WorkerCrashed", "StepTimedOut", "StepOutOfMemory")
+_KILLS = ("WorkerCrashed", "StepTimedOut", "StepOutOfMemory", "Cancelled")
 
 
 def listed(steps: list[Message]) -> list[Message]:

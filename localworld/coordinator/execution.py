@@ -99,6 +99,11 @@ class Execution:
     def seconds(self) -> float:
         return self._reactor.clock.monotonic() - self._began
 
+    @property
+    def stack(self) -> str:
+        """Where it was when it was stopped or crashed, if that is known."""
+        return self.outcome.get("stack") or (self.exit.stack if self.exit else "")
+
     def send(self, message: Message) -> None:
         self.sent = True
         self._began = self._reactor.clock.monotonic()
@@ -189,6 +194,9 @@ class Execution:
             )
         if self.stop is Stop.BYSTANDER:
             return self._event("step_interrupted", blameless=True)
+        if self.stop is Stop.UNWANTED and self.stack:
+            where = Failure(type_name="Cancelled", message="it was stopped", traceback=self.stack)
+            return self._event("step_interrupted", error=where)
         if self.stop or not self.sent:
             return self._event("step_interrupted")
         if "stall" in outcome:
@@ -199,8 +207,8 @@ class Execution:
         return self._killed("crash", "WorkerCrashed", f"the worker died: {self.exit.cause}")
 
     def _killed(self, kind: FailureKind, type_name: str, message: str) -> Event:
-        stack = self.outcome.get("stack") or (self.exit.stack if self.exit else "")
-        return self._failure(kind, Failure(type_name=type_name, message=message, traceback=stack))
+        error = Failure(type_name=type_name, message=message, traceback=self.stack)
+        return self._failure(kind, error)
 
     def _failure(self, kind: FailureKind, error: Failure) -> Event:
         step = self.step

@@ -211,6 +211,8 @@ class Steps:
     def _stage_ending(self, execution: Execution, event: Event) -> None:
         with self._ledger.change(execution.step.run_id) as draft:
             if not draft.live:
+                if stack := execution.stack:  # an ended run takes no more events
+                    log.warn(execution.source({}), f"stopped, since its run has ended:\n{stack}")
                 return draft.finish(execution.delivery)
             draft.patient = draft.run_id in self.line.runs
             draft.append(event)

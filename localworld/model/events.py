@@ -165,6 +165,7 @@ class StepInterrupted(Execution):
 
     stalled: NotRequired[bool]  # its code was missing, so it never began
     blameless: NotRequired[bool]  # another step cost it its worker
+    error: NotRequired[Failure]  # it was cancelled, and this has its stack
 
 
 FailureKind = Literal["error", "timeout", "crash", "memory"]

@@ -67,12 +67,16 @@ def returned(name: str, result: object) -> Message:
 
 def failed(error: BaseException) -> Message:
     outcome: Message = {"error": capture(error)}
-    if isinstance(error, FatalError):
-        outcome["fatal"] = True
-    elif isinstance(error, RetryableError):
-        after = getattr(error, "after", None)  # a subclass may skip our constructor
-        if isinstance(after, int | float) and 0 <= after < float("inf"):
-            outcome["retry_after"] = float(after)
+    members = [error]
+    for member in members:
+        if isinstance(member, FatalError):
+            outcome["fatal"] = True
+        elif isinstance(member, RetryableError):
+            after = getattr(member, "after", None)  # a subclass may skip our constructor
+            if isinstance(after, int | float) and 0 <= after < float("inf"):
+                outcome["retry_after"] = max(float(after), outcome.get("retry_after", 0.0))
+        elif isinstance(member, BaseExceptionGroup):  # as from a `TaskGroup`
+            members += member.exceptions
     return outcome
 
 
