@@ -1,13 +1,18 @@
 """The coordinator's end of a pipe or socket. It never blocks, whatever the other end does."""
 
+import logging
 import socket
 from collections import deque
 from collections.abc import Callable
 
-from localworld.frames import READ_BYTES, Message, Parser, pack
+from localworld.errors import LocalWorldError
+from localworld.frames import ANY, READ_BYTES, Bounds, Message, Parser, pack
 from localworld.reactor import Reactor
 
 _READS_PER_TURN = 32  # lets others have a turn while a large message arrives
+_MOST_UNSENT_PIECES = 1_000_000  # to one who goes on asking, and reads no answer
+
+_log = logging.getLogger("localworld")
 
 
 class Channel:
@@ -17,24 +22,48 @@ class Channel:
         sock: socket.socket,
         on_message: Callable[[Message], object],
         on_close: Callable[[], object],
+        bounds: Bounds = ANY,
     ) -> None:
-        """`on_close` is called when the other end goes away or sends something that is no frame."""
+        """`on_close` is called when the other end goes away, or is dropped.
+
+        It is dropped for sending what is no frame, for a message at which `on_message` raises, and
+        when a message for it cannot be packed.
+        """
         self._reactor = reactor
         self._socket = sock
         self._on_message = on_message
         self._on_close = on_close
-        self._parser = Parser()
+        self._parser = Parser(bounds)
         self._unsent: deque[bytes | memoryview] = deque()
         self._blocked = False
         self.closed = False
         sock.setblocking(False)
         reactor.watch(sock.fileno(), self.read)
 
+    @property
+    def sending(self) -> bool:
+        return self._blocked
+
     def send(self, message: Message) -> None:
+        try:
+            self.send_frame(pack(message))
+        except TypeError as error:
+            self._drop_soon(error)
+
+    def send_frame(self, pieces: list[bytes]) -> None:
         if not self.closed:
-            self._unsent.extend(pack(message))
+            self._unsent.extend(pieces)
             if not self._blocked:
                 self._write()
+            elif len(self._unsent) > _MOST_UNSENT_PIECES:
+                self._drop_soon(BufferError("it reads nothing"))
+
+    def _drop_soon(self, error: Exception) -> None:
+        """Closed at once, so that no message follows a gap. A sender expects no callback."""
+        if not self.closed:
+            _log.warning("a connection is dropped, as a message cannot be sent on it: %a", error)
+            self.close()
+            self._reactor.post(self._on_close)
 
     def _write(self) -> None:
         try:
@@ -61,19 +90,28 @@ class Channel:
                 return
             try:
                 data = self._socket.recv(READ_BYTES)
-                messages = self._parser.feed(data)
             except BlockingIOError:
                 return
-            except (OSError, ValueError):
+            except OSError:
                 data = b""
-            if not data:
-                self.close()
-                self._on_close()
+            if not (data and self._handle(data)):
+                if not self.closed:
+                    self.close()
+                    self._on_close()
                 return
-            for message in messages:
-                self._on_message(message)
             if len(data) < READ_BYTES:
                 return
+
+    def _handle(self, data: bytes) -> bool:
+        try:
+            for message in self._parser.feed(data):
+                if not self.closed:
+                    self._on_message(message)
+        except Exception as error:  # whatever its sender got wrong must cost nobody else
+            unforeseen = not isinstance(error, LocalWorldError)
+            _log.warning("a connection is dropped: %.300a", str(error), exc_info=unforeseen)
+            return False
+        return True
 
     def close(self) -> None:
         if not self.closed:

@@ -2,71 +2,117 @@
 
 A message is a JSON object in which any value may be `bytes`. Those travel after the JSON,
 untouched, so that the coordinator passes payloads on without parsing them. A frame is the size of
-the JSON, the total size of the attachments, the JSON, and the attachments.
+the JSON, the total size of the attachments, the JSON, and the attachments. An attachment's place is
+marked by a NUL byte, which no JSON can hold, so no value has a special meaning.
 """
 
+import os
 import socket
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
+
+from localworld.errors import Unavailable
 
 Message = dict[str, Any]
 
 _SIZES = struct.Struct("<IQ")
 _JOIN_BELOW_BYTES = 1 << 16
+# To be parsed, a mark becomes [_SECRET, size]. No sender knows it, so none can imitate that.
+_SECRET = os.urandom(16).hex()
+_PARSABLE_MARK = f'["{_SECRET}",'.encode()
 READ_BYTES = 1 << 16
 
 
-def pack(message: Message) -> list[bytes]:
-    """The frame, in pieces: a large attachment is not copied."""
+class Bounds(NamedTuple):
+    json_bytes: int  # parsed, it may take fifty times as much
+    attached_bytes: int
+
+
+REQUEST = Bounds(8 << 20, 256 << 20)
+ANY = Bounds(256 << 20, 64 << 30)  # room for 1,000 commands that each have the largest value
+
+
+class BadFrame(Unavailable, ValueError):
+    """The other end is broken, or of another version. Nothing more can be read from it."""
+
+
+def pack(message: Message, bounds: Bounds = ANY) -> list[bytes]:
+    """The frame, in pieces: a large attachment is not copied. Raises `TypeError` if it has none."""
     attachments: list[bytes] = []
     total = 0
 
-    def attach(value: object) -> dict[str, list[int]]:
+    def attach(value: object) -> orjson.Fragment:
         nonlocal total
         if not isinstance(value, bytes):
             raise TypeError(f"cannot send a {type(value).__name__}")
         attachments.append(value)
         total += len(value)
-        return {"$at": [total - len(value), total]}
+        return orjson.Fragment(b"\0%d]" % len(value))
 
     text = orjson.dumps(message, default=attach)
+    if len(text) > bounds.json_bytes or total > bounds.attached_bytes:
+        raise TypeError(
+            f"it is over {bounds.attached_bytes >> 20} MiB of values, "
+            f"or {bounds.json_bytes >> 20} MiB of anything else"
+        )
     pieces = [_SIZES.pack(len(text), total), text, *attachments]
     return [b"".join(pieces)] if total < _JOIN_BELOW_BYTES else pieces
 
 
-def _restore(node: Any, attachments: memoryview) -> None:
+def _restore(node: Any, view: memoryview, at: int, end: int) -> int:
+    """Attachments follow one another from `at`, so a small frame cannot fill memory."""
     for key, value in node.items() if type(node) is dict else enumerate(node):
         kind = type(value)
-        if kind is dict and type(span := value.get("$at")) is list:
-            node[key] = bytes(attachments[span[0] : span[1]])
-        elif value and (kind is dict or kind is list):
-            _restore(value, attachments)
+        if (kind is dict or kind is list) and value:
+            if kind is dict or value[0] != _SECRET:
+                at = _restore(value, view, at, end)
+            elif at <= (after := at + value[1]) <= end:
+                node[key], at = view[at:after].tobytes(), after
+            else:
+                raise ValueError("its sizes do not add up")
+    return at
 
 
 class Parser:
-    """Turns a stream of bytes, cut anywhere, back into messages."""
+    """Turns a stream of bytes, cut anywhere, back into messages. Raises only `BadFrame`."""
 
-    def __init__(self) -> None:
+    def __init__(self, bounds: Bounds = ANY) -> None:
+        self._bounds = tuple(bounds)
         self._buffer = bytearray()
+
+    @property
+    def midway(self) -> bool:
+        return bool(self._buffer)
 
     def feed(self, data: bytes) -> list[Message]:
         self._buffer += data
-        messages = []
-        start = 0
-        with memoryview(self._buffer) as view:
-            while len(view) - start >= _SIZES.size:
-                text_bytes, attached_bytes = _SIZES.unpack_from(view, start)
-                middle = start + _SIZES.size + text_bytes
-                end = middle + attached_bytes
-                if end > len(view):
-                    break
-                message = orjson.loads(view[start + _SIZES.size : middle])
-                if attached_bytes:
-                    _restore(message, view[middle:end])
-                messages.append(message)
-                start = end
+        messages, buffer, start = [], self._buffer, 0
+        most_text_bytes, most_attached_bytes = self._bounds
+        try:
+            with memoryview(buffer) as view:
+                while len(view) > (first := start + _SIZES.size):
+                    text_bytes, attached_bytes = _SIZES.unpack_from(view, start)
+                    # At once, or stray bytes would have us wait for an end that never comes.
+                    if text_bytes > most_text_bytes or attached_bytes > most_attached_bytes:
+                        raise ValueError("its sizes are too large")
+                    if view[first] != 0x7B:  # {
+                        raise ValueError("it holds no JSON object")
+                    middle = first + text_bytes
+                    end = middle + attached_bytes
+                    if end > len(view):
+                        break
+                    text = buffer[first:middle].replace(b"\0", _PARSABLE_MARK)
+                    message = orjson.loads(text)
+                    if len(text) > text_bytes:
+                        middle = _restore(message, view, middle, end)
+                    if middle != end:
+                        raise ValueError("its sizes do not add up")
+                    messages.append(message)
+                    start = end
+        except (ValueError, TypeError, RecursionError) as error:
+            raise BadFrame(f"what came is not a valid frame: {error}") from None
         del self._buffer[:start]
         return messages
 
@@ -84,7 +130,7 @@ class Pipe:
             self.socket.sendall(piece)
 
     def receive(self) -> Message:
-        """The next message. Raises `ConnectionError` once the other end is gone."""
+        """The next message. Raises `ConnectionError` once the other end is gone, or `BadFrame`."""
         while not self._received:
             data = self.socket.recv(READ_BYTES)
             if not data:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ipaddress
 import os
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -126,7 +125,7 @@ class _Endpoint(Generic[C]):
             return output_in({"error": orjson.loads(response.content)["error"]})
         except LocalWorldError:
             raise
-        except (ValueError, LookupError, TypeError, struct.error):
+        except (ValueError, LookupError, TypeError):
             kind = Unavailable if response.status_code in _GATEWAY_STATUSES else LocalWorldError
             raise kind(
                 f"{self._url} answered with status {response.status_code}, and not as a World does"

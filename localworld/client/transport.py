@@ -165,7 +165,7 @@ def transport_to(address: Address) -> Transport:
 
 def frame_of(method: str, input: Message) -> list[bytes]:
     try:
-        return frames.pack({"id": 0, "method": method, "input": input})
+        return frames.pack({"method": method, "input": input}, frames.REQUEST)
     except TypeError as error:
         raise InvalidInput(f"the request cannot be sent: {error.__cause__ or error}") from None
 

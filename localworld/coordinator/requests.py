@@ -12,8 +12,8 @@ from localworld.config import SOCKET_NAME
 from localworld.coordinator.log import logger
 from localworld.coordinator.operations.router import Router
 from localworld.coordinator.tasks import Task, Tasks
-from localworld.errors import LocalWorldError, describe
-from localworld.frames import Message
+from localworld.errors import InvalidInput, LocalWorldError, describe
+from localworld.frames import REQUEST, Message, pack
 from localworld.reactor import Reactor
 from localworld.system import socket_address
 
@@ -54,12 +54,49 @@ class Requests:
         reply(output, failure)
 
 
+class _Caller:
+    """A connection. It has one request at a time, which bounds what it can make us hold."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        connection: socket.socket,
+        requests: Requests,
+        on_gone: Callable[["_Caller"], object],
+    ) -> None:
+        self._requests = requests
+        self._on_gone = on_gone
+        self._asking = False
+        self.channel = Channel(reactor, connection, self._on_message, self._on_close, REQUEST)
+
+    def _on_message(self, message: Message) -> None:
+        method = message.get("method")
+        if self._asking or self.channel.sending:
+            raise InvalidInput("a client did not wait for its answer")
+        if type(method) is not str:
+            raise InvalidInput("a client named no method")
+        self._asking = True
+        self._requests.start(method, message.get("input", {}), self._reply)
+
+    def _reply(self, output: Any, error: LocalWorldError | None) -> None:
+        self._asking = False
+        try:
+            frame = pack({"error": describe(error)} if error else {"output": output})
+        except TypeError as cause:
+            frame = pack({"error": describe(LocalWorldError(f"cannot send the answer: {cause}"))})
+        self.channel.send_frame(frame)
+
+    def _on_close(self) -> None:
+        self._requests.abandon(self._reply)
+        self._on_gone(self)
+
+
 class SocketServer:
     def __init__(self, reactor: Reactor, requests: Requests, dir_fd: int) -> None:
         self._reactor = reactor
         self._requests = requests
         self._dir_fd = dir_fd
-        self._channels: set[Channel] = set()
+        self._callers: set[_Caller] = set()
         self._unlink()  # we hold the flock, so whoever made it is dead
         self._socket = socket.socket(socket.AF_UNIX)
         with socket_address(dir_fd, SOCKET_NAME) as address:
@@ -86,26 +123,7 @@ class SocketServer:
             self._reactor.unwatch(self._socket.fileno())
             self._reactor.later(1.0, self._listen)
             return
-        replies: set[Reply] = set()
-
-        def on_message(message: Message) -> None:
-            number = message.get("id")
-
-            def reply(output: Any, error: LocalWorldError | None) -> None:
-                replies.discard(reply)
-                answer = {"error": describe(error)} if error else {"output": output}
-                channel.send({"id": number} | answer)
-
-            replies.add(reply)
-            self._requests.start(str(message.get("method")), message.get("input", {}), reply)
-
-        def on_close() -> None:
-            self._channels.discard(channel)
-            for reply in replies:
-                self._requests.abandon(reply)
-
-        channel = Channel(self._reactor, connection, on_message, on_close)
-        self._channels.add(channel)
+        self._callers.add(_Caller(self._reactor, connection, self._requests, self._callers.discard))
 
     def close(self) -> None:
         """Clients see the end of the connection, as after a crash, and may wait for a restart."""
@@ -113,5 +131,5 @@ class SocketServer:
         with suppress(KeyError):
             self._reactor.unwatch(self._socket.fileno())
         self._socket.close()
-        for channel in self._channels:
-            channel.close()
+        for caller in self._callers:
+            caller.channel.close()

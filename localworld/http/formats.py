@@ -6,7 +6,6 @@ every operation.
 """
 
 import json
-import struct
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -23,7 +22,6 @@ Call = tuple[str, Message]
 
 PAYLOAD_FIELDS = frozenset({"args", "kwargs", "payload", "request", "value"})
 PAYLOAD_LIST_FIELDS = frozenset({"values"})
-_FRAME_SIZES = struct.Struct("<IQ")
 _MAX_LIST_ITEMS = 100_000
 
 
@@ -100,45 +98,31 @@ def _plain(payload: bytes) -> orjson.Fragment:
 
 
 def _read_frame(body: bytes) -> Call:
-    """Stricter than `frames.Parser`, which trusts the other end."""
+    parser = frames.Parser(frames.REQUEST)
+    payloads: list[bytes] = []
     try:
-        text_bytes, attached_bytes = _FRAME_SIZES.unpack_from(body)
-        start = _FRAME_SIZES.size + text_bytes
-        if start + attached_bytes != len(body):
+        messages = parser.feed(body)
+        if len(messages) != 1 or parser.midway:
             raise ValueError("its sizes do not add up")
-        method, input = _call(orjson.loads(body[_FRAME_SIZES.size : start]))
-        _attach(input, memoryview(body)[start:], 0, 0)
+        orjson.dumps(messages, default=payloads.append)
+        for payload in payloads:
+            _check(payload)
     except InvalidInput:
         raise
-    except (ValueError, struct.error) as error:
-        raise InvalidInput(f"the request is not a valid frame: {error}") from None
-    return method, input
-
-
-def _attach(node: Any, attachments: memoryview, used: int, depth: int) -> int:
-    """Attachments come in order and are used once, so a small frame cannot fill memory."""
-    if depth > MAX_DEPTH:
-        raise _too_deep()
-    for key, value in node.items() if type(node) is dict else enumerate(node):
-        match value:
-            case {"$at": [int(start), int(end)]}:
-                if not used == start <= end <= len(attachments):
-                    raise ValueError("its payloads are out of order")
-                node[key], used = _checked(bytes(attachments[start:end])), end
-            case dict() | list():
-                used = _attach(value, attachments, used, depth + 1)
-    return used
-
-
-def _checked(payload: bytes) -> bytes:
-    """The coordinator stores a payload unread, inside a record that must stay JSON."""
-    if len(payload) > MAX_BYTES:
-        raise TooLarge(f"a value is over the limit of {MAX_BYTES >> 20} MiB")
-    try:
-        orjson.dumps(orjson.loads(payload))
+    except frames.BadFrame as error:
+        raise InvalidInput(str(error)) from None
     except orjson.JSONEncodeError:
         raise _too_deep() from None
-    return payload
+    except ValueError as error:
+        raise InvalidInput(f"the request is not a valid frame: {error}") from None
+    return _call(messages[0])
+
+
+def _check(payload: bytes) -> None:
+    """Here, off the coordinator's loop, a large payload can be read too."""
+    if len(payload) > MAX_BYTES:
+        raise TooLarge(f"a value is over the limit of {MAX_BYTES >> 20} MiB")
+    orjson.dumps(orjson.loads(payload))
 
 
 def _write_frame(output: Any) -> bytes:

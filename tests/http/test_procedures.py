@@ -109,7 +109,7 @@ def frame(args):
 
 
 def frame_that_repeats_a_payload():
-    text = json.dumps({"method": "x", "input": {"values": [{"$at": [0, 1]}] * 2}}).encode()
+    text = b'{"method": "x", "input": {"values": [\x001], \x00-1], \x001]]}}'
     return struct.pack("<IQ", len(text), 1) + text + b"1"
 
 
@@ -140,7 +140,7 @@ REFUSALS = {
     "cut frame": (FRAME, frame(b"[1]")[:-1], 400, "sizes"),
     "frame's payload": (FRAME, frame(b"[1"), 400, "not a valid frame"),
     "deep frame": (FRAME, frame(b"[" * 500 + b"]" * 500), 413, "100 levels"),
-    "repeating frame": (FRAME, frame_that_repeats_a_payload(), 400, "out of order"),
+    "repeating frame": (FRAME, frame_that_repeats_a_payload(), 400, "do not add up"),
 }
 
 

@@ -11,7 +11,9 @@ import orjson
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from localworld.errors import InvalidInput, NotFound
+from localworld.backends.interface import LARGE_PAYLOAD_BYTES
+from localworld.codec import MAX_BYTES
+from localworld.errors import InvalidInput, NotFound, TooLarge
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,11 +59,31 @@ class Router:
             first = invalid.errors(include_input=False)[0]
             where = ".".join(str(part)[:100] for part in first["loc"]) or "input"
             raise InvalidInput(f"{name}: {where}: {first['msg']}") from None
+        payloads: list[object] = []
         try:  # only a caller in this process can pass what no commit could store
-            orjson.dumps(checked, default=len)
+            orjson.dumps(checked, default=payloads.append)
         except TypeError as error:
             raise InvalidInput(f"{name}: the request cannot be stored: {error}") from None
+        for payload in payloads:
+            _check_payload(name, payload)
         return self.operations[name](**checked)
+
+
+def _check_payload(name: str, payload: object) -> None:
+    """A small one is stored inside a record, which must stay JSON. A large one is not read."""
+    if not isinstance(payload, bytes):
+        raise InvalidInput(f"{name}: a {type(payload).__name__} cannot be stored")
+    if len(payload) > MAX_BYTES:
+        raise TooLarge(f"{name}: a value is over the limit of {MAX_BYTES >> 20} MiB")
+    if len(payload) < LARGE_PAYLOAD_BYTES:
+        check_json(name, payload)
+
+
+def check_json(name: str, payload: bytes) -> None:
+    try:
+        orjson.dumps(orjson.loads(payload))  # which has the lower limit on depth
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
+        raise InvalidInput(f"{name}: a value must be JSON: {error}") from None
 
 
 @cache

@@ -2,15 +2,14 @@
 
 from typing import Annotated
 
-import orjson
 from pydantic import Field
 
 from localworld import codec
-from localworld.backends.interface import Backend
-from localworld.coordinator.operations.router import Limit, Order, Patience, operation
+from localworld.backends.interface import LARGE_PAYLOAD_BYTES, Backend
+from localworld.coordinator.operations.router import Limit, Order, Patience, check_json, operation
 from localworld.coordinator.streams import Streams, Writer, news_of
 from localworld.coordinator.waiters import Waiters, end_of
-from localworld.errors import CorruptRecord, InvalidInput, RunNotFound, TooLarge
+from localworld.errors import CorruptRecord, RunNotFound, TooLarge
 from localworld.frames import Message
 from localworld.model.names import check_name
 from localworld.model.records import Chunk, Run, Stream
@@ -40,10 +39,8 @@ def _storable(values: list[bytes]) -> list[bytes]:
         limits = f"{MAX_VALUES:,} values and {codec.MAX_BYTES >> 20} MiB"
         raise TooLarge(f"one write takes at most {limits}; split it")
     for value in values:
-        try:
-            orjson.loads(value)  # or its record could never be read again
-        except orjson.JSONDecodeError as error:
-            raise InvalidInput(f"a stream's value must be JSON: {error}") from None
+        if len(value) >= LARGE_PAYLOAD_BYTES:  # a chunk of any size is stored inside its record
+            check_json("a stream's write", value)
     return values
 
 
