@@ -9,6 +9,7 @@ USUAL: dict[str, Callable[[Settings], list[Figure]]] = {
     "idle": footprint.idle,
     "disk": footprint.disk,
     "large-result": large_result.delay,
+    "output": large_result.flood_delay,
 }
 LARGE: dict[str, Callable[[Settings], list[Figure]]] = {
     "wide-fan-out": many.steps,

@@ -1,6 +1,9 @@
 """The workflows that are measured. Worker processes import this module, so it stays light."""
 
 import asyncio
+import contextlib
+import logging
+import subprocess
 
 import localworld as lw
 from bench.app import chain, increment
@@ -49,4 +52,17 @@ async def rows(count: int) -> int:
     return len(await make_rows(count))
 
 
-runners = lw.Runners(chain, fan_out, sleeper, text, binary, rows)
+@lw.step(retries=0)
+def flood(how: str) -> None:
+    while how == "logging":
+        logging.getLogger("flood").info("y")
+    subprocess.run(["yes"] if how == "yes" else ["cat", "/dev/zero"])
+
+
+@lw.workflow
+async def flooding(how: str, seconds: float) -> None:
+    with contextlib.suppress(lw.StepTimedOut):
+        await flood.options(timeout=seconds)(how)
+
+
+runners = lw.Runners(chain, fan_out, sleeper, text, binary, rows, flooding)

@@ -1,4 +1,4 @@
-"""How long one step's large result holds up the other runs."""
+"""How long one step's large result, or its flood of output, holds up the other runs."""
 
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -19,18 +19,31 @@ def delay(settings: Settings) -> list[Figure]:
     with new_directory(settings) as directory, serving(directory) as server:
         for _ in range(settings.rounds):
             for shape, length in shapes.items():
-                delays[shape].append(1000 * _longest_delay(server.client, shape, length))
+                delays[shape].append(1000 * _longest_delay(server.client, length, shape, length))
     name = f"delay to other runs from a result of {size / MB:g} MB"
     return [Figure(f"{name}, {shape}", delays[shape], "ms", at_most=250) for shape in shapes]
 
 
-def _longest_delay(client: lw.Client, workflow: str, length: int) -> float:
+def flood_delay(settings: Settings) -> list[Figure]:
+    """The same, while a step prints without end until its timeout."""
+    figures = []
+    for how in ("yes", "logging", "one line"):
+        with new_directory(settings) as directory, serving(directory) as server:
+            arguments = (None, "flooding", how, max(0.1, settings.scale))
+            delays = [
+                1000 * _longest_delay(server.client, *arguments) for _ in range(settings.rounds)
+            ]
+        figures.append(Figure(f"delay to other runs from output, {how}", delays, "ms", at_most=250))
+    return figures
+
+
+def _longest_delay(client: lw.Client, expect: object, workflow: str, *args: object) -> float:
     def one_step() -> float:
         return timed(lambda: client.start("chain", 1).result(), expect=1)
 
     usual = statistics.median(one_step() for _ in range(_USUAL_SAMPLES))
     with ThreadPoolExecutor(1) as thread:
-        large = thread.submit(timed, lambda: client.start(workflow, length).result(), expect=length)
+        large = thread.submit(timed, lambda: client.start(workflow, *args).result(), expect=expect)
         longest = usual
         while not large.done():
             longest = max(longest, one_step())

@@ -1,6 +1,7 @@
 """The coordinator's parts, and the round in which they take turns."""
 
 import os
+import threading
 from contextlib import suppress
 from enum import Enum, auto
 
@@ -130,6 +131,8 @@ class Coordinator:
         return self.ledger.backend.deliveries()
 
     def start(self, *, only_requested: bool = False) -> None:
+        if threading.current_thread() is not threading.main_thread():  # which outlives a World
+            self.pool.log.serve_this_thread()
         if only_requested:
             self._families = set()
             self.schedules.enabled = False

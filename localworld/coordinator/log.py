@@ -2,17 +2,22 @@
 
 import logging
 import sys
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from localworld.backends.interface import Commit
+from localworld.coordinator.log_writer import LogWriter
 from localworld.model.events import Event
 from localworld.model.records import Run, Step
 from localworld.text import printable
 from localworld.units import show_duration
+from localworld.workers.output import split_lines
 
 logger = logging.getLogger("localworld")
 _steps = logging.getLogger("localworld.step")
+_loop = threading.local()
 
 
 @dataclass(frozen=True)
@@ -34,15 +39,57 @@ def warn(source: Source, text: str) -> None:
     logger.warning("%s", source.line(text), extra=source.fields(text))
 
 
-def from_user(source: Source, text: str, level: int | None = None) -> None:
-    """A log record of the user's code or, without a level, a line that it printed."""
-    if not _steps.hasHandlers():
-        # A program that never set up logging still expects to see what its steps print.
-        if level is None or level >= logging.WARNING:
-            with suppress(OSError, ValueError):  # a closed or full stderr must not stop the work
-                print(source.line(text), file=sys.stderr)
-    else:
-        _steps.log(level or logging.INFO, "%s", source.line(text), extra=source.fields(text))
+class Log:
+    """One coordinator's way to the handlers, which may be slow or blocked."""
+
+    def __init__(self) -> None:
+        self.writer = LogWriter(_note_dropped)
+
+    def serve_this_thread(self) -> None:
+        """What the calling thread logs to `logger` goes through the writer from now on."""
+        _loop.writer = self.writer
+
+    def printed(self, source: Source, text: str) -> bool:
+        """Whole lines of a user's output. True if their source should wait for room."""
+        writes = _write(source, split_lines(text), None, time.time())
+        return self.writer.add(source, writes, lines=text.count("\n") + 1, characters=len(text))
+
+    def logged(self, source: Source, text: str, level: int) -> bool:
+        """Likewise, a log record of the user's code."""
+        writes = _write(source, [text], level, time.time())
+        return self.writer.add(source, writes, lines=1, characters=len(text))
+
+
+def _write(source: Source, texts: Iterable[str], level: int | None, at: float) -> Iterator[None]:
+    for text in texts:
+        if not _steps.hasHandlers():
+            # A program that never set up logging still expects to see what its steps print.
+            if level is None or level >= logging.WARNING:
+                sys.stderr.write(f"{source.line(text)}\n")
+        elif _steps.isEnabledFor(shown := level or logging.INFO):
+            line, fields = (source.line(text),), source.fields(text)
+            record = _steps.makeRecord(_steps.name, shown, "", 0, "%s", line, None, extra=fields)
+            record.created, record.msecs = at, at % 1 * 1000 // 1
+            _steps.handle(record)
+        yield
+
+
+def _note_dropped(author: object, lines: int) -> None:
+    source = author if isinstance(author, Source) else Source()
+    warn(source, f"{lines:,} lines are left out, because the log could not take them in time")
+
+
+def _divert(record: logging.LogRecord) -> bool:
+    def write() -> Iterator[None]:
+        logger.callHandlers(record)
+        yield
+
+    if writer := getattr(_loop, "writer", None):
+        writer.add(None, write(), lines=1, characters=len(record.getMessage()))
+    return writer is None
+
+
+logger.addFilter(_divert)
 
 
 def on_durable(commit: Commit) -> None:

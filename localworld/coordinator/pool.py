@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from localworld.config import Config
@@ -17,6 +18,7 @@ from localworld.units import size_in_bytes
 from localworld.workers.protocol import Exit, Launcher, Role, Worker
 
 _BACKOFF_SECONDS = (0.1, 10.0)
+_SHARED_HOLD_SECONDS = 0.05
 
 
 class Tenant(Protocol):
@@ -42,6 +44,7 @@ class Member:
     steps: int = 0
     fresh_bytes: int = 0  # its size with the app loaded, before any step
     retiring: bool = False  # it leaves in good order once its steps have ended
+    held_for: log.Source | None = None  # whose backlog in the log its output waits for
     trial: Promise[Message] | None = None  # set while it is no part of the pool yet
 
 
@@ -70,6 +73,8 @@ class Pool:
         self._wanted = {Role.WORKFLOW: 1, Role.STEP: size}
         self._failures = 0
         self._retry: Timer | None = None
+        self.log = log.Log()
+        self.on_closed: list[Callable[[], object]] = [self.log.writer.close]
 
     def replenish(self) -> None:
         if self._retry:
@@ -126,9 +131,16 @@ class Pool:
     def freeze(self) -> None:
         """Start no more workers."""
         self._wanted = {}
+        self._close_if_empty()
+
+    def _close_if_empty(self) -> None:
+        if not (self._wanted or self.members):
+            for close in self.on_closed:
+                close()
 
     def after_step(self, member: Member) -> None:
         member.steps += 1
+        self._release_output(member, member.held_for)
         if member.retiring or (not member.leaving and self._is_worn(member)):
             self._retire(member)
         elif not member.leaving and member.worker.role is Role.STEP:
@@ -164,7 +176,11 @@ class Pool:
         member, op = self.members[worker], message["op"]
         if op == "log":
             source = member.tenant.source(message) if member.tenant else log.Source()
-            log.from_user(source, message["message"], message["level"])
+            text, level = message["message"], message["level"]
+            if level is None:
+                self.log.printed(source, text)
+            elif self.log.logged(source, text, level) and worker.role is Role.STEP:
+                self._hold_output(member, source)
         elif op == "broken":
             member.problem = message["message"]
         elif op == "ready":
@@ -189,9 +205,26 @@ class Pool:
             member.fresh_bytes = member.worker.memory() or 0
             self.idle.append(member)
 
-    def on_output(self, worker: Worker, line: str) -> None:
-        tenant = self.members[worker].tenant
-        log.from_user(tenant.source({}) if tenant else log.Source(), line)
+    def on_output(self, worker: Worker, lines: str) -> None:
+        member = self.members[worker]
+        source = member.tenant.source({}) if member.tenant else log.Source()
+        if self.log.printed(source, lines):
+            self._hold_output(member, source)
+
+    def _hold_output(self, member: Member, source: log.Source) -> None:
+        if member.held_for is None:
+            member.held_for = source
+            member.worker.hold_output(True)
+            release = partial(self._release_output, member, source)
+            if member.worker.role is Role.STEP and member.tenant:
+                self.log.writer.when_room(source, partial(self._reactor.post, release))
+            else:  # other runs need this worker, so it is only slowed, and may lose lines
+                self._reactor.later(_SHARED_HOLD_SECONDS, release)
+
+    def _release_output(self, member: Member, source: log.Source | None) -> None:
+        if source and member.held_for is source:
+            member.held_for = None
+            member.worker.hold_output(False)
 
     def on_exit(self, worker: Worker, exit: Exit) -> None:
         member = self.members.pop(worker)
@@ -204,6 +237,7 @@ class Pool:
             return self._failed(worker.role, member.problem or crash)
         if not expected:
             log.warn(log.Source(), f"{worker.role} worker {worker.pid} died: {exit.cause}")
+        self._close_if_empty()
         return self._refill()
 
     def _failed(self, role: Role, problem: str) -> None:

@@ -75,8 +75,8 @@ class _Relay:
     def on_message(self, _: Worker, message: Message) -> None:
         self._listener.on_message(cast(Worker, self), message)
 
-    def on_output(self, _: Worker, line: str) -> None:
-        self._listener.on_output(cast(Worker, self), line)
+    def on_output(self, _: Worker, lines: str) -> None:
+        self._listener.on_output(cast(Worker, self), lines)
 
     def on_exit(self, _: Worker, exit: Exit) -> None:
         self._listener.on_exit(cast(Worker, self), exit)

@@ -10,14 +10,17 @@ from typing import Any, TextIO
 from localworld.frames import Message
 from localworld.workers.link import Link, sendable
 from localworld.workers.output import Lines
+from localworld.workers.protocol import LOG_ROOM
 
 # The `task` or `run_id` of the code that is running, or None if it is a replay and must be quiet.
 Owner = Callable[[], Message | None]
 
 _LONGEST_RECORD = 1 << 15  # characters
+_PRINT_PIECE = 1 << 14  # characters; with an unfinished line before it, it still fits a record
+_RECORDS_PER_WAIT = 64
 
 
-def _send(link: Link, owner: Message, level: int, logger: str, text: str) -> None:
+def _send(link: Link, owner: Message, level: int | None, logger: str, text: str) -> None:
     if len(text) > _LONGEST_RECORD:
         half = _LONGEST_RECORD // 2
         text = f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
@@ -30,8 +33,10 @@ def _send(link: Link, owner: Message, level: int, logger: str, text: str) -> Non
 
 
 class _Forwarder(logging.Handler):
-    def __init__(self, link: Link, owner: Owner, level: int) -> None:
+    def __init__(self, link: Link, owner: Owner, level: int, may_wait: bool) -> None:
         super().__init__(level)
+        self._may_wait = may_wait
+        self._sent = 0
         self._link = link
         self._owner = owner
 
@@ -39,14 +44,24 @@ class _Forwarder(logging.Handler):
         if (owner := self._owner()) is not None:
             try:
                 _send(self._link, owner, record.levelno, record.name, self.format(record))
+                self._sent += 1
+                if self._may_wait and not self._sent % _RECORDS_PER_WAIT and not self._link.cut:
+                    self._wait_for_room()
             except Exception:
                 self.handleError(record)
 
+    def _wait_for_room(self) -> None:
+        answers: list[Message] = []
+        with suppress(ConnectionError):
+            self._link.ask({"method": LOG_ROOM}, answers.append)
+            self._link.wait(lambda: answers)
 
-def forward_records(link: Link, owner: Owner) -> None:
+
+def forward_records(link: Link, owner: Owner, *, may_wait: bool) -> None:
     """Call once the app is imported, so that its own `logging.basicConfig` has had its effect.
 
     Its handlers for the console are replaced, since their output would arrive a second time.
+    Only a worker that serves one step at a time `may_wait` for a log that is behind.
     """
     root = logging.getLogger()
     consoles = [
@@ -57,7 +72,7 @@ def forward_records(link: Link, owner: Owner) -> None:
     for handler in consoles:
         root.removeHandler(handler)
     level = min((handler.level for handler in consoles), default=logging.NOTSET)
-    root.addHandler(_Forwarder(link, owner, level))
+    root.addHandler(_Forwarder(link, owner, level, may_wait))
 
 
 class OwnedPrints:
@@ -69,7 +84,7 @@ class OwnedPrints:
         self._link = link
         self._writer: Message = {}
         self._turn = threading.RLock()
-        self._lines = Lines(lambda line: _send(link, self._writer, logging.INFO, name, line))
+        self._lines = Lines(lambda lines: _send(link, self._writer, None, name, lines))
 
     def write(self, text: str) -> int:
         owner = self._owner()
@@ -78,7 +93,8 @@ class OwnedPrints:
                 if owner != self._writer:
                     self._lines.flush()
                     self._writer = owner
-                self._lines.feed(text)
+                for start in range(0, len(text), _PRINT_PIECE):
+                    self._lines.feed(text[start : start + _PRINT_PIECE])
         elif owner is not None:
             self._stream.write(text)
         return len(text)

@@ -70,7 +70,7 @@ def _work(role: Role, link: Link, stop_flag: int, setup: dict[str, Any]) -> None
         runners = app.load(setup["source"])
     host = ProcessHost(setup["pools"])
     duty = new_duty(link, runners, host)
-    forward_records(link, duty.owner)
+    forward_records(link, duty.owner, may_wait=role is Role.STEP)
     prints: list[OwnedPrints] = []
     if role is not Role.STEP:
         for name in ("stdout", "stderr"):

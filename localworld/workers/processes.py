@@ -20,11 +20,12 @@ from localworld.workers import native_pools, reaper
 from localworld.workers.app import PACKAGE_FOLDER, Source, locate
 from localworld.workers.exits import describe_exit, users_frames
 from localworld.workers.output import Output
-from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, Listener, Role, Worker
+from localworld.workers.protocol import LOG_ROOM, STOP_GRACE_SECONDS, Exit, Listener, Role, Worker
 
 REPLAY_ENVIRONMENT = {"PYTHONHASHSEED": "0"}  # sets must iterate alike on every replay
 _LONGEST_DUMP_BYTES = 1 << 20
 _ORPHAN_POLL_SECONDS = 0.01
+_SIGNAL_SECONDS = 0.1  # by then, a stop has reached the worker
 
 # Our own modules load with the user's folders last on the path, where a random.py does no harm.
 _BOOTSTRAP = (
@@ -118,9 +119,10 @@ class _ProcessWorker:
         self._spent = (0.0, 0)  # before this attempt: CPU seconds, and the largest child's bytes
         self._peak_bytes = 0  # of the whole tree, as far as it was measured in this attempt
         self._ordered: set[bytes] = set()
+        self._awaiting_room: list[int] = []  # the IDs of asks
         # A worker without its pipe is of no use. The grace lets a dying one show its own cause.
         self._channel = Channel(reactor, pipe, self._on_message, self.retire)
-        self._output = Output(reactor, output, lambda line: listener.on_output(self, line))
+        self._output = Output(reactor, output, lambda lines: listener.on_output(self, lines))
         control.setblocking(False)
         reactor.watch(control.fileno(), self._on_report)
 
@@ -136,8 +138,14 @@ class _ProcessWorker:
             self._peak_bytes = max(self._peak_bytes, size_bytes)
         return size_bytes
 
+    def hold_output(self, held: bool) -> None:
+        self._output.hold(held)
+        while self._awaiting_room and not held:
+            self.send({"op": "answer", "id": self._awaiting_room.pop()})
+
     def stop(self) -> None:
         self._order(reaper.STOP)
+        self._reactor.later(_SIGNAL_SECONDS, self._output.read)  # room for its last words
 
     def kill(self) -> None:
         self._order(reaper.KILL)
@@ -159,10 +167,14 @@ class _ProcessWorker:
             return
         if "spent" in message:
             self._spent, self._peak_bytes = message.pop("spent"), 0
-        if message["op"] in ("log", "progress"):
-            self._output.read()
-        else:
+        if message.get("method") == LOG_ROOM:
+            self._awaiting_room.append(message["id"])
+            self.hold_output(self._output.held)
+            return
+        if message["op"] not in ("log", "progress", "ask"):
             self._output.drain()
+        elif not self._output.held:
+            self._output.read()
         self._listener.on_message(self, message)
 
     def _on_report(self) -> None:

@@ -13,6 +13,7 @@ from localworld.frames import Message
 from localworld.model.events import Event, Usage
 
 STOP_GRACE_SECONDS = 1.0  # from SIGTERM to SIGKILL
+LOG_ROOM = "log.room"  # an `Ask` with no task, which is answered once the output is not held
 
 
 class Role(StrEnum):
@@ -65,7 +66,7 @@ class Broken(TypedDict):
 
 class Log(TypedDict):
     op: Literal["log"]
-    level: int
+    level: int | None  # None for printed lines
     logger: str
     message: str
     task: NotRequired[int]
@@ -241,6 +242,9 @@ class Worker(Protocol):
         A sum over `limit` is counted again, with shared pages only once.
         """
 
+    def hold_output(self, held: bool) -> None:
+        """While its output is held, what prints or logs there has to wait."""
+
     def stop(self) -> None:
         """Note its stack, send SIGTERM to its process group, and `kill` it after the grace."""
 
@@ -254,8 +258,8 @@ class Worker(Protocol):
 class Listener(Protocol):
     def on_message(self, worker: Worker, message: Message) -> None: ...
 
-    def on_output(self, worker: Worker, line: str) -> None:
-        """A line from its stdout or stderr. All that a step wrote comes before its outcome."""
+    def on_output(self, worker: Worker, lines: str) -> None:
+        """Lines from its stdout or stderr. All that a step wrote comes before its outcome."""
 
     def on_exit(self, worker: Worker, exit: Exit) -> None:
         """Called once and last, when the worker and all its descendants are dead."""

@@ -87,6 +87,9 @@ class _ThreadWorker:
     def memory(self, limit: int | None = None) -> int | None:
         return None
 
+    def hold_output(self, held: bool) -> None:
+        """Nothing: a thread writes its own output."""
+
     def stop(self) -> None:
         self._interrupt()
         self.retire()

@@ -9,6 +9,7 @@ import pytest
 from localworld import codec
 from localworld.clock import Clock
 from localworld.reactor import Reactor
+from localworld.workers.output import split_lines
 from localworld.workers.processes import ProcessLauncher
 from localworld.workers.protocol import Role
 from localworld.workers.threads import ThreadLauncher
@@ -37,10 +38,10 @@ class Seat:
         self.heard.append(message["op"])
         (self.logs if message["op"] == "log" else self.answers).append(message)
 
-    def on_output(self, worker, line):
+    def on_output(self, worker, lines):
         assert self.exit is None
-        self.heard.append(line)
-        self.lines.append(line)
+        self.heard += split_lines(lines)
+        self.lines += split_lines(lines)
 
     def on_exit(self, worker, exit):
         assert self.exit is None
