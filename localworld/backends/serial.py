@@ -5,13 +5,13 @@ A payload is embedded as it is, last and on a line of its own, so that it reads 
 
 import json
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import orjson
 
 from localworld.errors import CorruptRecord
 from localworld.model.events import DATA, Event
-from localworld.model.records import Checkpoint, Chunk, Record, Run
+from localworld.model.records import OPTIONAL, Checkpoint, Chunk, QueuedWrite, Record, Run
 from localworld.text import printable
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ S = TypeVar("S", bound=Run | Event | Record)
 
 _BEFORE_PAYLOAD = b',\n"payload":'  # orjson writes no line break, so the first one is this
 _AFTER_PAYLOAD = b"}\n"
-_WITH_PAYLOAD = (Event, Checkpoint, Chunk)
+_WITH_PAYLOAD = (Event, Checkpoint, Chunk, QueuedWrite)
 
 
 def dump(stored: Run | Event | Record) -> bytes:
@@ -43,7 +43,7 @@ def load(kind: type[S], data: bytes, where: str) -> S:
         if payload is not None or kind is Event:
             head["payload"] = None if payload is None else ""
         # A default must not stand in for a lost field: an event count of 0 would erase a run.
-        if missing := kind.__dataclass_fields__.keys() - head.keys():
+        if missing := _required_fields(cast(type, kind)) - head.keys():
             raise ValueError(f"missing field {min(missing)!r}")
         stored: S = _validate(kind, orjson.dumps(head))
         if payload is not None:
@@ -53,6 +53,11 @@ def load(kind: type[S], data: bytes, where: str) -> S:
     except (ValueError, RecursionError, orjson.JSONEncodeError) as error:
         raise CorruptRecord(printable(f"{where} is malformed: {error}")) from None
     return stored
+
+
+@cache
+def _required_fields(kind: Any) -> set[str]:
+    return {name for name, field in kind.__dataclass_fields__.items() if field.metadata != OPTIONAL}
 
 
 def _split(data: bytes) -> tuple[Any, bytes | None]:

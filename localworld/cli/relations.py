@@ -12,6 +12,7 @@ from localworld.client.driver import perform
 from localworld.client.records import stream_details
 from localworld.client.transport import Transport
 from localworld.frames import Message
+from localworld.text import printable
 
 MAX_ROWS = 30
 Relations = dict[str, list[Message]]
@@ -25,7 +26,7 @@ def fetch(transport: Transport, run: Message) -> Relations:
 
     return {
         "waits": [_wait(wait, run) for wait in listed("waits")],
-        "hooks": [_hook(hook) for hook in listed("hooks")],
+        "hooks": [_hook(transport, hook) for hook in listed("hooks")],
         "children": [_child(child) for child in listed("children")],
         "streams": [output.public(stream_details(stream)) for stream in listed("streams")],
     }
@@ -40,9 +41,11 @@ def _wait(wait: Message, run: Message) -> Message:
     return {"id": wait["id"], "kind": kind, "status": status, "until": until}
 
 
-def _hook(hook: Message) -> Message:
+def _hook(transport: Transport, hook: Message) -> Message:
     status = "waiting" if hook["resumable"] else "closed"
-    return output.public(hook_details(hook)) | {"status": status}
+    events = perform(transport, operations.untaken_payloads(hook, MAX_ROWS))
+    untaken = [{"event": each["slot"], "payload": output.plain(each["payload"])} for each in events]
+    return output.public(hook_details(hook)) | {"status": status, "untaken_payloads": untaken}
 
 
 def _child(child: Message) -> Message:
@@ -84,6 +87,18 @@ def print_tables(relations: Relations) -> None:
             output.print_table(header, map(row, items[:MAX_ROWS]))
         if len(items) > MAX_ROWS:
             click.echo(f"and {len(items) - MAX_ROWS:,} more; --json lists all {name}")
+    for hook in [hook for hook in relations["hooks"] if hook["untaken"]][:MAX_ROWS]:
+        _print_untaken(hook)
+
+
+def _print_untaken(hook: Message) -> None:
+    count, listed = output.counted(hook["untaken"], "payload"), hook["untaken_payloads"]
+    last = f". The last {len(listed)}" if len(listed) < hook["untaken"] else ""
+    click.echo(
+        printable(f"\nThe run ended without taking {count} of the hook {hook['token']}{last}:")
+    )
+    rows = ([each["event"], output.clip(output.to_json(each["payload"]), 200)] for each in listed)
+    output.print_table(["EVENT", "PAYLOAD"], rows)
 
 
 def _dullness(item: Message) -> tuple[bool, bool]:

@@ -15,6 +15,7 @@ from localworld.text import printable
 from localworld.units import show_duration
 
 _PATIENCE_SECONDS = 5.0
+_MAX_FILES = 5
 _MAX_STEP_ROWS = 10  # of one worker: the I/O worker may have a thousand
 
 
@@ -81,6 +82,10 @@ def _print(state: Message, of_database: bool) -> None:
         if hosts:
             problem = f": {host['problem']}" if host["problem"] else ""
             click.echo(printable(f"{host['hostname']}: {_headline(host)}{problem}", indent="  "))
+        if changed := host.get("changed_files"):
+            more = f" and {len(changed) - _MAX_FILES:,} more" if len(changed) > _MAX_FILES else ""
+            files = printable(", ".join(changed[:_MAX_FILES])) + more
+            click.echo(f"The disk has newer code ({files}); `localworld reload` moves to it.\n")
         header = ["PID", "ROLE", "STATE", "RUN", "STEP", "TIME", ""]
         output.print_table(header, (row for worker in host["workers"] for row in _rows(worker)))
 

@@ -104,6 +104,7 @@ class HookDetails:
     url: str | None  # a webhook's
     resumable: bool  # it takes payloads now
     received: int
+    untaken: int  # the last this many were acknowledged, but the run ended without taking them
     created_at: datetime
     ended_at: datetime | None  # it was disposed, or its token was taken
     retain_until: datetime | None
@@ -200,6 +201,7 @@ def hook_details(hook: Message) -> HookDetails:
         url=(hook["webhook"] or {}).get("url"),
         resumable=hook["resumable"],
         received=hook["received"],
+        untaken=hook["untaken"],
         created_at=datetime.fromtimestamp(hook["created_at"], UTC),
         ended_at=_time(hook["ended_at"]),
         retain_until=_time(hook["retain_until"]),

@@ -290,3 +290,17 @@ def _why_not(seen: Message | Unavailable) -> str:
     if seen["status"] == RunStatus.STALLED:
         return f"it is stalled: {seen['stall_reason']}"
     return f"it is {seen['status']}"
+
+
+def untaken_payloads(hook: Message, most: int) -> Operation[list[Message]]:
+    """The events of the last payloads that the hook's run ended without taking, oldest first."""
+    wanted = min(hook["untaken"], most)
+    request = {"run_id": hook["run_id"], "subject": hook["id"], "order": "desc", "payloads": True}
+    found: list[Message] = []
+    while len(found) < wanted:
+        page = yield Request("events.list", request | {"limit": min(wanted + 2, _LONGEST_PAGE)})
+        found += [event for event in page["items"] if event["type"] == "hook_received"]
+        if page["cursor"] is None:
+            break
+        request["cursor"] = page["cursor"]
+    return found[:wanted][::-1]

@@ -2,6 +2,7 @@
 
 An urgent ask holds up every step of the I/O worker, perhaps the very one whose session it waits
 for. So once it has to wait for another writer it is answered early, and carried out in its turn.
+A checkpoint cannot be answered early, and stores such writes with itself instead.
 """
 
 import itertools
@@ -11,14 +12,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from localworld.coordinator.draft import Draft
 from localworld.coordinator.execution import Execution
 from localworld.coordinator.ledger import Ledger
 from localworld.coordinator.queue import backoff
+from localworld.coordinator.queued_writes import queued_write, write_queued
 from localworld.coordinator.streams import Streams, Writer
 from localworld.coordinator.tasks import Promise, Tasks
 from localworld.errors import LocalWorldError, Refused, Unavailable, describe
 from localworld.frames import Message
-from localworld.model.records import Checkpoint, Step, StepStatus, Stream
+from localworld.model.records import Checkpoint, QueuedWrite, Step, StepStatus, Stream
 
 MAX_EARLY_BYTES = 64 << 20  # of one step's asks that are answered but not carried out
 _ASK_BYTES = 1024  # about what one costs to keep, apart from its value
@@ -30,7 +33,7 @@ class _Batch:
     """Writes to one stream that came while the ones before them were being stored."""
 
     session: str | None
-    values: list[bytes]
+    asks: list["_Ask"]
     full: bool = False
     stored: Promise[None] = field(default_factory=Promise)
 
@@ -42,6 +45,8 @@ class _Ask:
     input: Message
     urgent: bool
     answered: bool = False
+    staged: bool = False  # its change to the stream is on its way to storage
+    queued: QueuedWrite | None = None  # as a checkpoint has stored it
     done: Promise[None] = field(default_factory=Promise)
 
     @property
@@ -61,6 +66,7 @@ class _Caller:
     behind: dict[str | None, _Ask] = field(default_factory=dict)  # each stream's last early one
     waited_for: set[str] = field(default_factory=set)  # streams with a wait under way
     early_bytes: int = 0
+    unsaved: dict[int, _Ask] = field(default_factory=dict)  # early writes that no checkpoint has
     failure: LocalWorldError | None = None  # the first that came too late for its answer
     sessions: dict[str, str] = field(default_factory=dict)  # by the stand-in that was answered
 
@@ -71,7 +77,7 @@ class Asks:
         self._streams = streams
         self._ledger = ledger
         self._callers: dict[Execution, _Caller] = {}
-        # Each takes the caller, and the ask's input as keywords.
+        # Each takes the caller, the ask, and its input as keywords.
         self._methods: dict[str, Callable[..., Awaitable[Any]]] = {
             "checkpoint": self._checkpoint,
             "settle": self._settle,
@@ -90,7 +96,7 @@ class Asks:
         if ask.method == "settle":
             after = list(caller.undone.values())
         elif ask.method == "checkpoint":  # it must never be ahead of the chunks before it
-            after = list(caller.behind.values())
+            after = [] if ask.urgent else list(caller.behind.values())
         elif ask.stream in caller.behind:
             after = [caller.behind[ask.stream]]
         if after and ask.urgent:
@@ -107,6 +113,10 @@ class Asks:
         self._tasks.spawn(self._serve(caller, ask, [before.done for before in after]))
         return None
 
+    async def resume(self, execution: Execution) -> bool:
+        """Before it is sent: make the writes that its checkpoint stands for. False if refused."""
+        return await write_queued(self._ledger, self._streams, self._tasks, execution)
+
     async def finish(self, execution: Execution) -> None:
         """Once the execution has ended: do what it asked for, short of waiting for anyone."""
         caller = self._callers.pop(execution, None)
@@ -122,7 +132,7 @@ class Asks:
             ask.input["session"] = session
         output = error = None
         try:
-            output = await self._methods[ask.method](caller, **ask.input)
+            output = await self._methods[ask.method](caller, ask, **ask.input)
         except LocalWorldError as caught:
             error = caught
         if not ask.answered:
@@ -135,6 +145,7 @@ class Asks:
             if caller.behind.get(ask.stream) is ask:
                 del caller.behind[ask.stream]
         del caller.undone[ask.id]
+        caller.unsaved.pop(ask.id, None)
         if not caller.undone:
             caller.waited_for.clear()
         ask.done.resolve(None)
@@ -147,17 +158,27 @@ class Asks:
     def _answer_early(self, caller: _Caller, ask: _Ask) -> None:
         caller.behind[ask.stream] = ask
         caller.early_bytes += ask.size_bytes
+        if ask.method in ("streams.write", "streams.close"):
+            caller.unsaved[ask.id] = ask
         # Only the opening of a session has an output that is used.
         self._answer(caller, ask, output={"session": f"early-{ask.id}", "sequence": 0})
 
-    def _writer(self, caller: _Caller, name: str) -> Writer:
-        step = caller.execution.step
-        return Writer(step.run_id, step, gone=partial(self._before_waiting, caller, name))
+    def _writer(self, caller: _Caller, name: str, *asks: _Ask) -> Writer:
+        def on_change(draft: Draft) -> None:
+            for ask in asks:
+                ask.staged = True
+                if ask.queued:
+                    draft.delete(QueuedWrite, *ask.queued.key)
+
+        step, gone = caller.execution.step, partial(self._before_waiting, caller, name)
+        return Writer(step.run_id, step, gone=gone, on_change=on_change)
 
     def _before_waiting(self, caller: _Caller, name: str) -> bool:
         """Whether to give up. Asked before each wait, be it for another writer or for storage."""
         caller.waited_for.add(name)
         waiting = [ask for ask in caller.undone.values() if ask.stream == name]
+        for ask in waiting:
+            ask.staged = False
         if urgent := [ask for ask in waiting if ask.urgent and not ask.answered]:
             with suppress(LocalWorldError):
                 stream = self._ledger.get(Stream, caller.execution.step.run_id, name)
@@ -168,12 +189,12 @@ class Asks:
                             self._answer_early(caller, ask)
         return caller.execution.ended.done
 
-    async def _settle(self, caller: _Caller) -> None:
+    async def _settle(self, caller: _Caller, _: _Ask) -> None:
         if caller.failure:
             raise caller.failure
 
-    async def _checkpoint(self, caller: _Caller, value: bytes) -> None:
-        await self._settle(caller)
+    async def _checkpoint(self, caller: _Caller, ask: _Ask, value: bytes) -> None:
+        await self._settle(caller, ask)
         execution, step = caller.execution, caller.execution.step
         for failures in itertools.count(1):
             try:
@@ -185,20 +206,28 @@ class Asks:
                     ):
                         raise Refused(f"execution {step.execution} of step {step.id} is over")
                     draft.put(Checkpoint(step.run_id, step.id, value))
+                    writes = list(caller.unsaved.values())
+                    for write in writes:
+                        if not write.staged:
+                            write.queued = queued_write(step, write.id, write.input)
+                            draft.put(write.queued)
                 execution.checkpointed = True
-                return await self._ledger.durable()
+                await self._ledger.durable()
+                for write in writes:
+                    caller.unsaved.pop(write.id, None)
+                return
             except Unavailable:
                 if execution.ended.done:
                     raise
             await self._tasks.sleep(backoff(failures, _STORAGE_BACKOFF_SECONDS))
-        return None
 
-    async def _check(self, caller: _Caller, name: str) -> None:
+    async def _check(self, caller: _Caller, _: _Ask, name: str) -> None:
         self._streams.require_open(self._writer(caller, name), name)
 
     async def _write(
         self,
         caller: _Caller,
+        ask: _Ask,
         name: str,
         value: bytes,
         session: str | None = None,
@@ -206,31 +235,31 @@ class Asks:
     ) -> None:
         before = caller.last_batch.get(name)
         if before and not before.full and before.session == session:
-            before.values.append(value)
+            before.asks.append(ask)
             return await before.stored
-        batch = caller.last_batch[name] = _Batch(session, [value])
+        batch = caller.last_batch[name] = _Batch(session, [ask])
         try:
             if before:
                 await before.stored  # its failure is this one's too, so the stream has no gap
             batch.full = True
-            sequences = range(sequence, sequence + len(batch.values) if session else sequence)
-            await self._streams.write(
-                self._writer(caller, name), name, batch.values, session=session, sequences=sequences
-            )
+            values = [each.input["value"] for each in batch.asks]
+            sequences = range(sequence, sequence + len(values) if session else sequence)
+            writer = self._writer(caller, name, *batch.asks)
+            await self._streams.write(writer, name, values, session=session, sequences=sequences)
         except LocalWorldError as error:
             batch.stored.reject(error)
             raise
         finally:
-            batch.full, batch.values = True, []
+            batch.full, batch.asks = True, []
         return batch.stored.resolve(None)
 
-    async def _close(self, caller: _Caller, name: str, session: str) -> None:
-        await self._settle(caller)  # a stream that lacks chunks must not look complete
-        await self._streams.close(self._writer(caller, name), name, session)
+    async def _close(self, caller: _Caller, ask: _Ask, name: str, session: str) -> None:
+        await self._settle(caller, ask)  # a stream that lacks chunks must not look complete
+        await self._streams.close(self._writer(caller, name, ask), name, session)
 
-    async def _open_session(self, caller: _Caller, name: str) -> Message:
+    async def _open_session(self, caller: _Caller, _: _Ask, name: str) -> Message:
         session = await self._streams.open_session(self._writer(caller, name), name)
         return {"session": session.id, "sequence": 0}
 
-    async def _release_session(self, caller: _Caller, name: str, session: str) -> None:
+    async def _release_session(self, caller: _Caller, _: _Ask, name: str, session: str) -> None:
         await self._streams.release_session(self._writer(caller, name), name, session)

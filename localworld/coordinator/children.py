@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from localworld import codec
+from localworld.coordinator.deadlocks import Deadlocks
 from localworld.coordinator.ledger import Ledger
 from localworld.coordinator.operations.retry import retry_run
 from localworld.model.events import Event, Watcher
@@ -17,8 +18,9 @@ Handler = Callable[[Delivery], Coroutine[Any, Any, None]]
 
 
 class Children:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, deadlocks: Deadlocks) -> None:
         self._ledger = ledger
+        self._deadlocks = deadlocks
         self.handlers: dict[DeliveryKind, Handler] = {
             DeliveryKind.START_CHILD: self._start,
             DeliveryKind.CANCEL_CHILD: self._cancel,
@@ -55,6 +57,11 @@ class Children:
             child = self._open_child(child.run_id, child.id)
             if child and child.detached and not child.started:
                 draft.add("child_started", child.id)
+        # Once the child exists, so that the last of two runs that block each other sees both.
+        awaited = child and not child.detached
+        if awaited and await self._deadlocks.fail_if_stuck(watcher["run_id"], watcher["child_id"]):
+            with ledger.change(run.id) as draft:
+                draft.cancel(force=False)
 
     async def _create(self, child: Child, asked: Event, watcher: Watcher) -> None:
         ledger, parent = self._ledger, self._ledger.run(child.run_id)

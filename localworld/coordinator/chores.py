@@ -26,11 +26,12 @@ class Chores:
         queue: Queue,
         tasks: Tasks,
         failures: Failures,
+        children: Children,
         on_nudged: Callable[[str], None],
     ) -> None:
         self._on_nudged = on_nudged
         self._tasks = tasks
-        self._between_runs = Children(ledger).handlers
+        self._between_runs = children.handlers
         self._under_way: dict[str, Task] = {}
         self._ledger = ledger
         self._queue = queue

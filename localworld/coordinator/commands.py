@@ -18,6 +18,13 @@ def holds(run: Run, token: Token, now: float) -> bool:
     return run.live or (token.retain_until is not None and now < token.retain_until)
 
 
+def note_consumed(draft: Draft, hook_id: str, count: int) -> None:
+    """Keep count, so that the payloads which a run ends without taking can be named."""
+    hook = draft.get(Hook, hook_id)
+    if hook and count > (hook.consumed or 0):
+        draft.add("hook_consumed", hook_id, count=count)
+
+
 class Recorder:
     def __init__(self, ledger: Ledger, base_url: str) -> None:
         self._ledger = ledger
@@ -41,6 +48,7 @@ class Recorder:
 
     def _claim(self, run_id: str, command: Event) -> None:
         name = command.data["token"]
+        command = evolve(command, data=command.data | {"consumed": 0})
         if "webhook" in command.data:
             url = f"{self._base_url}/webhooks/{quote(name, safe='')}"
             webhook = command.data["webhook"] | {"url": url}
@@ -53,6 +61,7 @@ class Recorder:
             if held is None:
                 draft.append(command)
             elif held.reserved and held.run_id == run_id:
+                note_consumed(draft, held.id, held.received)
                 draft.add("hook_disposed", held.id)
                 draft.append(evolve(command, data=command.data | {"follows": held.id}))
                 for payload in self._last_payloads(held, held.received):
@@ -126,6 +135,7 @@ class Recorder:
                 hook, used = old.get(Hook, hook_id), command.data.get("consumed", {}).get(hook_id)
                 if hook and (hook.reserved or used is not None):
                     self._hand_over(hook, used or 0, draft)
+                    note_consumed(old, hook.id, hook.received)
             old.append(evolve(command, data=command.data | {"next_run_id": next_id}))
             if run.cancel_requested:  # the request may have come after the code's last look
                 draft.cancel(force=True)
@@ -133,7 +143,8 @@ class Recorder:
     def _hand_over(self, hook: Hook, used: int, to: Draft) -> None:
         """Keep the token and the untaken payloads until the next run's code claims them."""
         reserved = new_id("hook")
-        to.add("hook_created", reserved, token=hook.token, reserved=True, follows=hook.id)
+        about = {"token": hook.token, "reserved": True, "follows": hook.id, "consumed": 0}
+        to.add("hook_created", reserved, **about)
         for payload in self._last_payloads(hook, hook.received - used):
             data = {"key": payload.data["key"]} if "key" in payload.data else {}
             payload = evolve(payload, subject=reserved, data=data)

@@ -10,10 +10,13 @@ from localworld.config import DEFAULT_BASE_URL, Config
 from localworld.coordinator import log
 from localworld.coordinator.activations import Activations
 from localworld.coordinator.asks import Asks
+from localworld.coordinator.children import Children
 from localworld.coordinator.chores import Chores
 from localworld.coordinator.commands import Recorder
+from localworld.coordinator.deadlocks import Deadlocks
 from localworld.coordinator.dispatch import Dispatch
 from localworld.coordinator.failures import Failures
+from localworld.coordinator.hook_types import check_in_worker
 from localworld.coordinator.ledger import Ledger
 from localworld.coordinator.limits import Limits
 from localworld.coordinator.metrics import Metrics
@@ -28,7 +31,7 @@ from localworld.coordinator.operations.router import Router, operation
 from localworld.coordinator.operations.runs import Runs
 from localworld.coordinator.operations.snapshots import Snapshots
 from localworld.coordinator.operations.streams import StreamOperations, StreamReads
-from localworld.coordinator.pool import Pool
+from localworld.coordinator.pool import Member, Pool
 from localworld.coordinator.queue import CHORES, UNWANTED, Queue, backoff, stalled_lane
 from localworld.coordinator.requests import Requests
 from localworld.coordinator.retention import Retention
@@ -38,12 +41,14 @@ from localworld.coordinator.streams import Streams
 from localworld.coordinator.tasks import Tasks
 from localworld.coordinator.waiters import Waiters
 from localworld.coordinator.workflow_link import WorkflowLink
+from localworld.coordinator.workflow_workers import WorkflowWorkers
 from localworld.errors import LocalWorldError
 from localworld.frames import Message
 from localworld.model.names import new_id
 from localworld.model.records import Delivery, Step
 from localworld.reactor import Reactor
 from localworld.system import available_cpus
+from localworld.text import printable
 from localworld.workers.protocol import Launcher
 
 _RUN_AHEAD_SECONDS = 0.002  # a commit waits this long for the workflow's next commands
@@ -81,22 +86,24 @@ class Coordinator:
         self.tasks = tasks = Tasks(reactor)
         self._assemble(backend, WorkflowLink(reactor, isolated=launcher.isolated))
         queue, ledger, link, limits = self.queue, self.ledger, self.link, self._limits
-        self.pool = Pool(reactor, launcher, config, link.attach, self._on_worker_problem)
+        self.pool = Pool(reactor, launcher, config, self._attach, self._on_worker_problem)
+        self.workflow_workers = workers = WorkflowWorkers(ledger, reactor, self.pool, link)
         failures = Failures(ledger, queue)
         recorder = Recorder(ledger, config.base_url or DEFAULT_BASE_URL)
-        self.activations = Activations(ledger, queue, tasks, link, failures, recorder, limits)
+        self.activations = Activations(ledger, queue, tasks, workers, failures, recorder, limits)
         self._waiters = Waiters(reactor)
         streams, stream_reads = Streams(ledger, self._waiters, self.host), StreamReads(backend)
         stream_operations = StreamOperations(streams, stream_reads, self._waiters)
         asks = Asks(tasks, streams, ledger)
         self.steps = Steps(ledger, queue, tasks, self.pool, reactor, asks, limits)
         self._dispatch = Dispatch(queue, self.pool, self.steps, limits, failures)
-        self._chores = Chores(ledger, queue, tasks, failures, self._on_nudged)
+        children = Children(ledger, Deadlocks(ledger, limits))
+        self._chores = Chores(ledger, queue, tasks, failures, children, self._on_nudged)
         self._reloading = Reload(self.pool, queue)
         self.schedules = Schedules(ledger, link, tasks, self._clock)
         self._metrics = Metrics(config, self._clock, ledger, queue, self.pool)
         ledger.on_durable.append(self._metrics.on_durable)
-        ledger.on_durable += [self._waiters.on_durable, link.on_durable, log.on_durable]
+        ledger.on_durable += [self._waiters.on_durable, log.on_durable]
         queries = Queries(backend, self._progress)
         runs = Runs(ledger, queries, self._waiters, link, self._on_requested)
         self._retention = Retention(config.retain, ledger, queue, tasks, self._clock, self.flush)
@@ -105,8 +112,8 @@ class Coordinator:
             queries,
             runs,
             Lookups(backend, queries, self._clock),
-            Changes(ledger, queries),
-            Hooks(ledger, queries, self._waiters, link, self.activations.inherited),
+            Changes(ledger, queries, self._check_payload),
+            Hooks(ledger, queries, self._waiters, self._check_payload, self.activations.inherited),
             Deliveries(ledger),
             Snapshots(backend),
             self._metrics,
@@ -268,7 +275,13 @@ class Coordinator:
             self.start_problem = self.start_problem or problem
         elif problem not in self.pool.problems.values():
             log.warn(log.Source(), f"a worker cannot start, and is tried again: {problem}")
-        self.link.give_up(problem)
+        self.workflow_workers.give_up(problem)
+
+    def _attach(self, member: Member, ready: Message) -> None:
+        self.workflow_workers.attach(member, ready)
+
+    async def _check_payload(self, hook_id: str, payload: bytes) -> None:
+        await check_in_worker(self.ledger, self.activations, hook_id, payload)
 
     def _on_requested(self, root: str) -> None:
         if self._families is not None:
@@ -299,6 +312,7 @@ class Coordinator:
             "healthy": problem is None,
             "problem": problem,
             "warning": self._retention.warning(),
+            "changed_files": [printable(file) for file in self.pool.launcher.changed_files()],
             "draining": self.mode is not Mode.DELIVERING,
             "workers": self.pool.status(),
         }

@@ -193,6 +193,17 @@ class Inheritance:
             run = self._ledger.run(run.retried_as)
         return False
 
+    def with_last_payloads(self, commands: list[Event]) -> list[Event]:
+        """Put what a hook is still owed ahead of its disposal, after which nothing can be added."""
+        merged: list[Event] = []
+        for command in commands:
+            if command.type == "hook_disposed":
+                subject = str(command.subject)
+                for outcome in reversed(self._owed.get(subject, ())):
+                    merged.append(_copy(self._ledger.event(outcome.run_id, outcome.slot), subject))
+            merged.append(command)
+        return merged
+
     async def next_copies(self) -> list[Event]:
         """The oldest outcome that is owed, and those that followed it with none between.
 

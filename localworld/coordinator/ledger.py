@@ -15,7 +15,7 @@ from localworld.coordinator.queue import Queue
 from localworld.coordinator.tasks import Promise
 from localworld.errors import Conflict, LocalWorldError, Refused, TooLarge, Unavailable
 from localworld.model.events import Event
-from localworld.model.records import Checkpoint, Chunk, Delivery, Key, Run, evolve
+from localworld.model.records import Checkpoint, Chunk, Delivery, Key, QueuedWrite, Run, evolve
 from localworld.model.rules import HISTORY_FULL
 from localworld.reactor import Reactor
 
@@ -169,7 +169,11 @@ class Ledger:
         for change in changes:
             for commit in change:
                 for address in commit.records:
-                    if address[0] in (Chunk, Checkpoint):  # the cache does not count bytes
+                    if address[0] in (
+                        Chunk,
+                        Checkpoint,
+                        QueuedWrite,
+                    ):  # they can be large
                         self._views.pop(address, None)
                 for observer in self.on_durable:
                     observer(commit)

@@ -34,6 +34,15 @@ class Limits:
         """Count again from storage."""
         self._runs: dict[str | None, set[str]] = {}  # by workflow, those started and live
 
+    def of_workflow(self, name: str) -> int | None:
+        limit: int | None = self._link.workflows.get(name, {}).get("concurrency")
+        return limit
+
+    def full(self, workflow: str) -> set[str]:
+        """The runs that fill the workflow's concurrency; none if another could start."""
+        limit = self.of_workflow(workflow)
+        return holders if limit and len(holders := self._holders(workflow)) >= limit else set()
+
     def lock(self, delivery: Delivery) -> bool:
         """Whether a limit applies. If so, no other host counts against it until the commit."""
         options: Mapping[str, object] = delivery.options or {}
@@ -106,8 +115,7 @@ class Limits:
     def _seconds_to_wait(self, delivery: Delivery) -> float:
         """Infinite if it depends on the end of something else."""
         if delivery.kind is DeliveryKind.WORKFLOW:
-            limit = self._link.workflows.get(str(delivery.name), {}).get("concurrency")
-            return math.inf if limit and self._running_runs(delivery) >= limit else 0.0
+            return math.inf if self.full(str(delivery.name)) else 0.0
         options = delivery.options or {}
         if "concurrency" in options and self._running_steps(delivery) >= options["concurrency"]:
             return math.inf
@@ -127,10 +135,10 @@ class Limits:
     def _running_steps(self, delivery: Delivery) -> int:
         return len(self._steps.get(delivery.name, ()))
 
-    def _running_runs(self, delivery: Delivery) -> int:
-        if delivery.name not in self._runs:
-            self._runs[delivery.name] = self._started_runs(str(delivery.name))
-        return len(self._runs[delivery.name])
+    def _holders(self, workflow: str) -> set[str]:
+        if workflow not in self._runs:
+            self._runs[workflow] = self._started_runs(workflow)
+        return self._runs[workflow]
 
     def _started_runs(self, workflow: str) -> set[str]:
         where = RunFilter(workflow, (RunStatus.RUNNING, RunStatus.STALLED))

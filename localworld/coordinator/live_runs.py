@@ -65,7 +65,14 @@ class LiveRuns:
                 elif event.type in WAKING:
                     live.unsent.append(event)
 
-    def next_activation(self, run: Run) -> Message:
+    def has_sent(self, run_id: str, slot: int) -> bool:
+        live = self._runs.get(run_id)
+        return bool(
+            live and live.known >= slot and not (live.unsent and live.unsent[0].slot <= slot)
+        )
+
+    def next_activation(self, run: Run, last_slot: int | None = None) -> Message:
+        """With `last_slot`, it brings the run no further than that and asks for no commands."""
         live = self._runs.get(run.id)
         if live is None:
             if len(self._runs) >= CAPACITY:
@@ -79,6 +86,8 @@ class LiveRuns:
         events: list[Event] = []
         size = 0
         for event in live.unsent[:_EVENTS_PER_MESSAGE]:
+            if last_slot and event.slot > last_slot:
+                break
             events.append(self._ledger.backend.with_payload(run.id, event))
             size += len(events[-1].payload or b"")
             if size > _BYTES_PER_MESSAGE:
@@ -91,5 +100,5 @@ class LiveRuns:
             "events": events,
             "commands": run.commands,
             "patches": run.patches,
-            "partial": bool(live.unsent) or live.known < run.event_count,
+            "partial": bool(last_slot or live.unsent) or live.known < run.event_count,
         }

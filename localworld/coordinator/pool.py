@@ -67,7 +67,7 @@ class Pool:
         self.idle: list[Member] = []  # step workers; the last has the warmest caches
         self.problems: dict[Role, str] = {}
         self._reactor = reactor
-        self._launcher = launcher
+        self.launcher = launcher
         self._on_workflow_worker = on_workflow_worker
         self._on_problem = on_problem
         self._wanted = {Role.WORKFLOW: 1, Role.STEP: size}
@@ -84,7 +84,7 @@ class Pool:
         for role, wanted in self._wanted.items():
             for _ in range(wanted - present[role]):
                 try:
-                    worker = self._launcher.launch(role, self)
+                    worker = self.launcher.launch(role, self)
                 except OSError as error:
                     return self._failed(role, f"cannot start a worker: {error}")
                 self.members[worker] = Member(worker)
@@ -101,25 +101,38 @@ class Pool:
         """It is started when it is first asked for."""
         if self._io and not self._io.leaving:
             return self._io
-        if self._wanted:
-            self._wanted[Role.IO] = 1
-            self._refill()
+        self.want(Role.IO)
         return None
 
-    def launch_on_trial(self, role: Role) -> Member:
+    def want(self, role: Role) -> None:
+        """Keep one worker of this role from now on."""
+        if self._wanted and role not in self._wanted:
+            self._wanted[role] = 1
+            self._refill()
+
+    def do_without(self, role: Role) -> None:
+        if self._wanted.pop(role, None):
+            self.problems.pop(role, None)
+            for member in self._staying():
+                if member.worker.role is role:
+                    self.dismiss(member, member.worker.kill)
+
+    def launch_on_trial(self, role: Role, launcher: Launcher) -> Member:
         try:
-            worker = self._launcher.launch(role, self)
+            worker = launcher.launch(role, self)
         except OSError as error:
             raise Unavailable(f"cannot start a worker: {error}") from None
         self.members[worker] = Member(worker, trial=Promise())
         return self.members[worker]
 
-    def replace_all(self, tried: dict[Member, Message]) -> None:
+    def replace_all(self, tried: dict[Member, Message], launcher: Launcher) -> None:
         """Take in those that passed their trial, and retire the others between steps."""
         if not self._wanted or any(member.leaving for member in tried):
             raise Unavailable("the reload was cut short by a shutdown, or a new worker's death")
+        self.launcher.close()
+        self.launcher = launcher
         for member in self._staying():
-            if member.worker.role is Role.WORKFLOW or not member.ready:
+            if member.worker.role.runs_workflows or not member.ready:
                 self.dismiss(member, member.worker.kill)
             else:
                 self._retire(member)
@@ -197,7 +210,7 @@ class Pool:
         self.problems.pop(role, None)
         if not self.problems:
             self._failures = 0
-        if role is Role.WORKFLOW:
+        if role.runs_workflows:
             self._on_workflow_worker(member, greeting)
         elif role is Role.IO:
             self._io = member

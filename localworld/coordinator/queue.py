@@ -143,9 +143,9 @@ class Queue:
             due = max(self._deliveries[delivery_id].not_before, self._clock.now() + delay)
             self._enter_lane(delivery_id, DELAYED, due)
 
-    def set_aside(self, delivery_id: str, lane: Hashable) -> None:
+    def set_aside(self, delivery_id: str, lane: Hashable, rank: int | None = None) -> None:
         if delivery := self._deliveries.get(delivery_id):
-            self._enter_lane(delivery_id, lane, delivery.rank)
+            self._enter_lane(delivery_id, lane, delivery.rank if rank is None else rank)
 
     def bring_back(self, lane: Hashable, limit: int | None = None) -> None:
         if lane not in self.filled:

@@ -160,13 +160,14 @@ class Service:
         coordinator.activations.reset()
         pool.freeze()
         for member in list(pool.members.values()):
-            orderly = member.ready and not failure and not coordinator.link.busy
+            orderly = member.ready and not failure and not coordinator.workflow_workers.busy
             pool.dismiss(member, member.worker.retire if orderly else member.worker.kill)
         try:
             self._reactor.turn(0)
         finally:
             coordinator.requests.refuse_all(self._refusal)
         self._reactor.finish_offloaded()
+        pool.launcher.close()
         deadline = clock.monotonic() + _EXIT_WAIT_SECONDS
         while pool.members and clock.monotonic() < deadline:
             self._reactor.turn(deadline - clock.monotonic())

@@ -167,6 +167,9 @@ class Steps:
         else:
             execution.recorded = True
             await execution.called
+            resumes = execution.checkpointed and execution.step.options.get("cpus") == 0
+            if resumes and not await self._asks.resume(execution):
+                message["checkpoint"] = None
             if execution.stop is None and execution.exit is None:
                 execution.send(message)
                 message.clear()

@@ -38,6 +38,7 @@ class Writer:
     step: Step | None = None  # as it was when the execution started
     deadline: float = float("inf")  # of waiting for another's session
     gone: Callable[[], bool] = lambda: False
+    on_change: Callable[[Draft], None] = lambda _: None  # adds to the commit of each change
 
 
 class _Held(Exception):
@@ -143,6 +144,7 @@ class Streams:
                 with self._ledger.change(writer.run_id) as draft:
                     key = (draft.run.id, name)
                     result = act(draft, draft.get(Stream, *key) or Stream(*key))
+                    writer.on_change(draft)
                 await self._ledger.durable()
                 return result
             except _Held as held:

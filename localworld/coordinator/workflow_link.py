@@ -1,8 +1,10 @@
 """Questions to the workflow worker, which answers them in order."""
 
 from collections import deque
+from collections.abc import Callable
 
 from localworld.backends.interface import Commit
+from localworld.coordinator import quarantine
 from localworld.coordinator.log import Source
 from localworld.coordinator.pool import Member
 from localworld.coordinator.tasks import Promise
@@ -11,17 +13,16 @@ from localworld.frames import Message
 from localworld.reactor import Reactor
 from localworld.workers.protocol import Exit
 
-PATIENCE_SECONDS = 10.0
-_TICKS = 10
+_TICK_SECONDS = 0.25
 _EVICTION_SECONDS = 0.05
 
 
 class WorkerLost(Exception):
     """The worker died before it answered. `exit` is set if it was busy with this question."""
 
-    def __init__(self, exit: Exit | None, *, stuck: bool = False) -> None:
+    def __init__(self, exit: Exit | None, *, patience: float | None = None) -> None:
         self.exit = exit
-        self.stuck = stuck  # it was stopped for taking too long
+        self.patience = patience  # if it was stopped for taking longer than this many seconds
 
 
 class WorkflowLink:
@@ -33,6 +34,9 @@ class WorkflowLink:
         self._evicted: dict[str, None] = {}  # runs that the worker is yet to forget
         self._ended: set[object] = set()  # runs that no longer deserve the worker's time
         self._ticks = 0  # since the last answer
+        self._exceeded: float | None = None  # the patience that the worker is being stopped for
+        # The seconds that an activation may take, given whether other questions wait behind it.
+        self.patience: Callable[[bool], float] = lambda _: quarantine.PATIENCE_SECONDS
         self.member: Member | None = None
         self.app: Message = {"workflows": []}  # the latest worker's `Ready`
         self.workflows: dict[str, Message] = {}
@@ -85,7 +89,7 @@ class WorkflowLink:
             self.member.worker.send(message)
             if self._isolated and not self._ticking:
                 self._ticking = True
-                self._reactor.later(PATIENCE_SECONDS / _TICKS, self._tick)
+                self._reactor.later(_TICK_SECONDS, self._tick)
         else:
             answer.reject(WorkerLost(None))
         return answer
@@ -100,15 +104,20 @@ class WorkflowLink:
         self._ended &= {question.get("run_id") for question, _ in self._questions}
         if self.member and self.busy:
             self._ticks += 1
-            if self._ticks > 1 and self._questions[0][0].get("run_id") in self._ended:
-                self._ticks = _TICKS + 1
-            if self._ticks > _TICKS:
-                self.member.leaving = True
-                self.member.worker.stop()
-            self._reactor.later(PATIENCE_SECONDS / _TICKS, self._tick)
+            question, patience = self._questions[0][0], quarantine.PATIENCE_SECONDS
+            if question.get("run_id") in self._ended:
+                patience = quarantine.SHORT_PATIENCE_SECONDS
+            elif question["op"] == "activate":
+                patience = self.patience(len(self._questions) > 1)
+            if self._exceeded is None and self._ticks * _TICK_SECONDS > patience:
+                self._exceeded, self.member.leaving = patience, True
+                # Only a stall shows the stack, for which `stop` gives the worker time.
+                final = patience >= quarantine.PATIENCE_SECONDS
+                self.member.worker.stop() if final else self.member.worker.kill()
+            self._reactor.later(_TICK_SECONDS, self._tick)
 
     def on_message(self, message: Message) -> None:
-        if self._ticks > _TICKS:
+        if self._exceeded is not None:
             return  # it is being stopped, and this question takes the blame
         self._ticks = 0
         self._questions.popleft()[1].resolve(message)
@@ -120,9 +129,9 @@ class WorkflowLink:
 
     def _drop_questions(self, exit: Exit | None) -> None:
         for position, (_, answer) in enumerate(self._questions):
-            answer.reject(WorkerLost(None if position else exit, stuck=self._ticks > _TICKS))
+            answer.reject(WorkerLost(None if position else exit, patience=self._exceeded))
         self._questions.clear()
-        self._ticks = 0
+        self._ticks, self._exceeded = 0, None
 
     def source(self, message: Message) -> Source:
         asked = self._questions[0][0] if self._questions else {}

@@ -13,6 +13,7 @@ from localworld.model.records import (
     Delivery,
     Hook,
     Note,
+    QueuedWrite,
     QueueKey,
     Receipt,
     Record,
@@ -26,7 +27,16 @@ from localworld.model.records import (
 from localworld.text import printable
 
 PAGE = 128
-_OF_A_RUN: tuple[type[Record], ...] = (Step, Wait, Child, Receipt, WriteKey, Checkpoint, Stream)
+_OF_A_RUN: tuple[type[Record], ...] = (
+    Step,
+    Wait,
+    Child,
+    Receipt,
+    WriteKey,
+    QueuedWrite,
+    Checkpoint,
+    Stream,
+)
 # A directory keeps each of these in one folder, so reading them run by run would be quadratic.
 _OF_THE_WORLD: tuple[type[Record], ...] = (Hook, Token, QueueKey, Delivery, Note)
 
@@ -74,7 +84,10 @@ def of_run(backend: Backend, run: Run) -> Iterator[Run | Event | Record]:
 
 
 def records(backend: Backend, kind: type[R], run_id: str | None) -> Iterator[R]:
-    after, limit = None, 1 if kind is Checkpoint else PAGE  # a checkpoint can have 64 MiB
+    after, limit = (
+        None,
+        1 if kind in (Checkpoint, QueuedWrite) else PAGE,
+    )  # each up to 64 MiB
     while True:
         page, after = backend.scan(kind, run_id, after, limit)
         yield from page

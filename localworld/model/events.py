@@ -199,6 +199,7 @@ class HookCreated(Inheritable):
     typed: NotRequired[bool]  # the workflow worker can tell whether a payload fits
     reserved: NotRequired[bool]  # no command: it keeps payloads until the code claims the token
     follows: NotRequired[str]  # the hook whose token and untaken payloads it was handed
+    consumed: NotRequired[int]  # 0, set by the coordinator: hook_consumed events will follow
     retain_seconds: NotRequired[float]
     force: NotRequired[bool]
     webhook: NotRequired[Webhook]
@@ -211,6 +212,10 @@ class HookHeld(Inheritable):
 
 class HookReceived(Inheritable, total=False):
     key: str
+
+
+class HookConsumed(TypedDict):
+    count: int  # how many of its payloads the code has taken, or were handed to another hook
 
 
 class HookResponded(TypedDict):
@@ -263,6 +268,7 @@ DATA: dict[str, Any] = {
     "hook_created": HookCreated,
     "hook_conflict": HookHeld,
     "hook_received": HookReceived,
+    "hook_consumed": HookConsumed,
     "hook_responded": HookResponded,
     "hook_disposed": Nothing,
     "hook_taken": HookHeld,
@@ -277,7 +283,7 @@ DATA: dict[str, Any] = {
 WAKING = frozenset(
     {"run_started", "run_cancel_requested", "wait_completed"}
     | {"step_completed", "step_failed", "step_cancelled"}
-    | {"hook_created", "hook_conflict", "hook_received", "hook_taken"}
+    | {"hook_created", "hook_conflict", "hook_received", "hook_disposed", "hook_taken"}
     | {"child_started", "child_completed", "child_failed"}
 )
 TERMINAL = frozenset({"run_completed", "run_failed", "run_cancelled", "run_continued"})

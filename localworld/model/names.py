@@ -1,7 +1,7 @@
 """Generated IDs, and the rule for names that users choose."""
 
 import re
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ulid import ULID
 
@@ -32,15 +32,16 @@ def check_name(what: str, name: str, *, may_be_empty: bool = False) -> str:
         raise InvalidInput(f"{what} must be plain text, but contains {found.group()!a}")
     if (size := len(name.encode())) > MAX_NAME_BYTES:
         raise InvalidInput(f"{what} has {size:,} bytes; the limit is {MAX_NAME_BYTES:,}")
-    return name
+    return str.__str__(name)  # plain text, also for the member of an enum
 
 
 def check_attributes(attributes: dict[str, V]) -> dict[str, V]:
     """None as a value deletes the attribute."""
     if len(attributes) > MAX_ATTRIBUTES:
         raise InvalidInput(f"a run has at most {MAX_ATTRIBUTES} attributes")
+    checked: dict[str, Any] = {}
     for key, value in attributes.items():
-        check_name("an attribute's name", key)
-        if value is not None:
-            check_name(f"the attribute {key!r}", value, may_be_empty=True)
-    return attributes
+        name = check_name("an attribute's name", key)
+        what = f"the attribute {name!r}"
+        checked[name] = None if value is None else check_name(what, value, may_be_empty=True)
+    return checked

@@ -15,6 +15,7 @@ from localworld.model.frozen import evolve as evolve
 from localworld.model.frozen import frozen
 
 Key = tuple[str, ...]
+OPTIONAL = {"optional": True}  # marks a field that the records of an earlier release lack
 
 
 class RunStatus(StrEnum):
@@ -153,6 +154,7 @@ class Hook:
     follows: str | None = None
     received: int = 0
     ended_at: float | None = None  # it was disposed, or its token was taken
+    consumed: int | None = field(default=None, metadata=OPTIONAL)  # None if nobody counted
 
     @property
     def key(self) -> Key:
@@ -267,6 +269,20 @@ class WriteKey(OfRun):
 
 
 @frozen
+class QueuedWrite(OfRun):
+    """A write that waited for another writer's session when its step saved a checkpoint.
+
+    The step will not make it again, so it is kept until it is in its stream. IDs sort in order.
+    """
+
+    step_id: str
+    attempt: int
+    stream: str
+    closes: bool  # it ends the stream, and its payload means nothing
+    payload: bytes
+
+
+@frozen
 class Chunk:
     run_id: str
     stream: str
@@ -306,5 +322,5 @@ class Removal:
 
 
 Subject = Step | Wait | Hook | Child
-Output = Checkpoint | Stream | Chunk | WriteKey
+Output = Checkpoint | Stream | Chunk | WriteKey | QueuedWrite
 Record = Subject | Receipt | Token | Delivery | QueueKey | Output | Note | Removal

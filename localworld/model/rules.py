@@ -299,9 +299,8 @@ def _wait_ended(run: Run, wait: Wait, event: Event) -> Outcome:
 def _hook_created(run: Run, _: None, event: Event) -> Outcome:
     data, hook_id = event.data, str(event.subject)
     until = event.at + data["retain_seconds"] if "retain_seconds" in data else None
-    about = {
-        name: data[name] for name in ("webhook", "typed", "reserved", "follows") if name in data
-    }
+    copied = ("webhook", "typed", "reserved", "follows", "consumed")
+    about = {name: data[name] for name in copied if name in data}
     hook = Hook(run.id, hook_id, data["token"], event.slot, event.at, until, **about)
     return {"hooks": (*run.hooks, hook_id)}, hook
 
@@ -315,6 +314,12 @@ def _only_recorded(run: Run, subject: Subject | None, event: Event) -> Outcome:
 def _hook_received(run: Run, hook: Hook, event: Event) -> Outcome:
     _require(hook.ended_at is None, event, "the hook no longer holds its token")
     return {}, evolve(hook, received=hook.received + 1)
+
+
+@_rule("hook_consumed")
+def _hook_consumed(run: Run, hook: Hook, event: Event) -> Outcome:
+    _require(event.data["count"] <= hook.received, event, "it has not received that many")
+    return {}, evolve(hook, consumed=event.data["count"])
 
 
 @_rule("hook_disposed", "hook_taken")

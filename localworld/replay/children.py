@@ -1,10 +1,10 @@
 """A child as its parent sees it: awaited like a step, or started and left to itself."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
-from localworld.errors import RunCancelled, RunExists, RunFailed
+from localworld.errors import RunCancelled, RunExists, RunFailed, UsageError
 from localworld.model.events import ChildCreated
 from localworld.model.names import new_id
 from localworld.replay.calls import Call, Calls
@@ -21,11 +21,12 @@ class _Awaited(Call):
 
 
 class Detached(Subject):
-    __slots__ = ("begun", "ended", "failed", "run_id", "value")
+    __slots__ = ("begun", "ended", "failed", "on_awaited", "run_id", "value")
     prefix = "child"
 
-    def __init__(self) -> None:
+    def __init__(self, on_awaited: Callable[[str], object]) -> None:
         super().__init__()
+        self.on_awaited = on_awaited
         self.begun = asyncio.Event()
         self.ended = asyncio.Event()
         self.value: Any = None
@@ -35,6 +36,8 @@ class Detached(Subject):
         self.run_id: str = data["run_id"]
 
     async def result(self) -> Any:
+        if self.open:
+            self.on_awaited(str(self.id))
         await self.ended.wait()
         if self.failed:
             raise _error(self.run_id, self.failed)
@@ -45,6 +48,7 @@ class Children:
     def __init__(self, calls: Calls, commands: Commands) -> None:
         self._calls = calls
         self._commands = commands
+        self.newly_awaited: list[str] = []  # detached children whose results the code now needs
 
     def call(self, workflow: str, input: bytes) -> Coroutine[Any, Any, Any]:
         data = ChildCreated(workflow=workflow, run_id=new_id("wrun"))
@@ -54,7 +58,7 @@ class Children:
         return coroutine
 
     async def start(self, workflow: str, input: bytes, id: str | None) -> Detached:
-        child = Detached()
+        child = Detached(self.newly_awaited.append)
         data = ChildCreated(workflow=workflow, run_id=id or new_id("wrun"), detached=True)
         self._commands.issue(Command("child_created", data, child, compact(input), creates=True))
         await child.begun.wait()
@@ -90,5 +94,6 @@ def _error(run_id: str, failed: Fields) -> Exception:
     if failed["kind"] == "cancelled":
         return RunCancelled(run_id)
     if failed["kind"] == "refused":
-        return RunExists(failed["error"]["message"])
+        error = failed["error"]
+        return (UsageError if error["type_name"] == "UsageError" else RunExists)(error["message"])
     return RunFailed(run_id, failed["error"])

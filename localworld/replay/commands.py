@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NoReturn
 
+import orjson
+
 from localworld import codec
+from localworld.errors import InvalidInput
 from localworld.model.ids import Ids
 from localworld.replay.stalls import Divergence, contrast, describe
 
@@ -90,7 +93,12 @@ class Commands:
         return self.matched + len(self._unmatched) < self.logged
 
     def issue(self, command: Command) -> None:
+        """Raises `InvalidInput` in the caller if the command could not reach the coordinator."""
         if not self.sealed:
+            try:
+                orjson.dumps(command.data)
+            except TypeError as error:
+                raise InvalidInput(f"{command.type} cannot be recorded: {error}") from None
             self._unmatched.append(command)
 
     def close(self, subject: Subject) -> None:

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 from uuid import UUID
 
 from localworld import codec
-from localworld.codec.arguments import spread
+from localworld.codec.arguments import by_name, spread
+from localworld.codec.conform import conform_arguments
 from localworld.errors import InvalidInput, UndecodableValue
 from localworld.model.events import WAKING, HookCreated, StepCreated
 from localworld.model.names import check_attributes
@@ -24,7 +25,7 @@ from localworld.replay.stalls import RULES, Divergence, Stall, likely_cause
 from localworld.replay.steps import Steps
 from localworld.replay.timers import DurableLoop
 from localworld.sdk.context import RunInfo, current_run_info
-from localworld.sdk.definitions import Workflow, encode_input
+from localworld.sdk.definitions import Workflow
 
 
 class Execution:
@@ -36,14 +37,14 @@ class Execution:
         self.created: Mapping[str, Any] = created["data"]
         self.commands = Commands()
         self.loop = DurableLoop(self, self.commands)  # type: ignore[abstract]
-        self.hooks = Hooks(self.commands)
         self.patches = Patches(self.commands)
+        self.hooks = Hooks(self.commands, self.patches)
         self._input: bytes = created["payload"]
         self._started: Mapping[str, Any] = {}
         self._attributes: set[str] = set(self.created.get("attributes", ()))
         calls = Calls(self.loop, self.commands)
         self._steps = Steps(calls)
-        self._children = Children(calls, self.commands)
+        self.children = Children(calls, self.commands)
         self._rollbacks = Rollbacks(self._steps, self.commands)
         self._ending = Ending(calls, self.commands, self.hooks, self._rollbacks)
         self._handlers: dict[str, Callable[[Fields], None]] = {
@@ -56,10 +57,11 @@ class Execution:
             "hook_created": self.hooks.on_answered,
             "hook_conflict": self.hooks.on_answered,
             "hook_received": self.hooks.on_received,
+            "hook_disposed": self.hooks.on_disposed,
             "hook_taken": self.hooks.on_taken,
-            "child_started": self._children.on_started,
-            "child_completed": self._children.on_ended,
-            "child_failed": self._children.on_ended,
+            "child_started": self.children.on_started,
+            "child_completed": self.children.on_ended,
+            "child_failed": self.children.on_ended,
         }
 
     def apply(self, event: Fields) -> None:
@@ -70,7 +72,8 @@ class Execution:
             except Divergence as divergence:
                 raise Stall(f"{divergence}. {likely_cause(self._started)}") from None
         if event["type"] in WAKING and not self.commands.sealed:
-            self.loop.now = event["data"].get("time", event["at"])
+            if event["type"] != "hook_disposed":  # its time would differ in a retry
+                self.loop.now = event["data"].get("time", event["at"])
             self.loop.slot = event["slot"]
             self._handlers[event["type"]](event)
             self._run_until_idle()
@@ -88,6 +91,7 @@ class Execution:
 
     def _on_started(self, event: Fields) -> None:
         self._started = event["data"]
+        self.hooks.rules = self._started["rules"]
         if self._started["rules"] > RULES:
             raise Stall(
                 f"the run started under version {self._started['rules']} of localworld's replay "
@@ -137,11 +141,19 @@ class Execution:
     async def sleep_until(self, until: float) -> None:
         await self.loop.sleep_until(until)
 
+    def encode_input(
+        self, workflow: Workflow[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> bytes:
+        named = by_name(workflow.fn, args, kwargs)
+        if self._started["rules"] >= 2:
+            named = conform_arguments(workflow.fn, named)
+        return codec.encode(named, f"the input of workflow {workflow.name}", wrapped=True)
+
     def call_child(self, workflow: str, input: bytes) -> Coroutine[Any, Any, Any]:
-        return self._children.call(workflow, input)
+        return self.children.call(workflow, input)
 
     async def start_child(self, workflow: str, input: bytes, id: str | None) -> Detached:
-        return await self._children.start(workflow, input, id)
+        return await self.children.start(workflow, input, id)
 
     async def claim(
         self, data: HookCreated, payload: bytes | None, convert: Convert | None
@@ -165,4 +177,4 @@ class Execution:
         self.patches.deprecate(name)
 
     def continue_as_new(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> NoReturn:
-        self._ending.continue_as_new(encode_input(self.workflow, args, kwargs))
+        self._ending.continue_as_new(self.encode_input(self.workflow, args, kwargs))

@@ -9,15 +9,18 @@ from localworld import codec
 from localworld.errors import HookConflict, HookForceClaimed, InvalidInput, UndecodableValue
 from localworld.model.events import HookCreated
 from localworld.replay.commands import Command, Commands, Fields, Subject
-from localworld.replay.stalls import decode_or_stall
+from localworld.replay.patches import Patches
+from localworld.replay.stalls import RULES, decode_or_stall
 
 Convert = Callable[[Any], Any]
+
+_SKIPPED = "skipped"  # in place of the reason why a payload does not fit
 
 
 class Inbox(Subject):
     prefix = "hook"
 
-    def __init__(self, commands: Commands, data: HookCreated, convert: Convert | None) -> None:
+    def __init__(self, hooks: "Hooks", data: HookCreated, convert: Convert | None) -> None:
         super().__init__()
         self.token = data["token"]
         self.url = ""
@@ -26,7 +29,9 @@ class Inbox(Subject):
         self.holder: str | None = None  # the run that has the token instead
         self.answered = asyncio.Event()
         self.abandoned = False  # the task that claimed it was cancelled before the answer
-        self._commands = commands
+        self._hooks = hooks
+        self._commands = hooks.commands
+        self._disposal: asyncio.Event | None = None  # once asked for; set when it is recorded
         self._convert = convert
         self._payloads: deque[tuple[Any, str | None, int]] = deque()  # value, misfit, slot
         self._receivers: dict[asyncio.Future[None], None] = {}
@@ -47,7 +52,7 @@ class Inbox(Subject):
         except Exception as error:  # from a user's validator or constructor
             raise InvalidInput(f"the hook's payload was refused: {error!r}") from None
 
-    def put(self, payload: bytes, slot: int) -> None:
+    def put(self, payload: bytes, slot: int, *, copied: bool) -> None:
         value, misfit = None, None
         if self._convert is None:
             value = decode_or_stall(payload, f"the hook's payload in event {slot}")
@@ -55,8 +60,10 @@ class Inbox(Subject):
             try:
                 value = self.fit(payload)
             except InvalidInput as error:
-                misfit = str(error)
+                # It would fail the retry just as it failed the run that it was copied from.
+                misfit = _SKIPPED if copied and self._hooks.rules >= 2 else str(error)
         self._payloads.append((value, misfit, slot))
+        self._drop_skipped()
         self._wake_next()
 
     async def take(self) -> tuple[Any, int]:
@@ -77,10 +84,20 @@ class Inbox(Subject):
         if not self._payloads:
             raise HookForceClaimed(self.token, self.holder) if self.holder else StopAsyncIteration
         value, misfit, slot = self._payloads.popleft()
-        self.consumed += 1
+        self._count_one()
+        self._drop_skipped()
         if misfit is not None:
             raise InvalidInput(misfit)
         return value, slot
+
+    def _drop_skipped(self) -> None:
+        while self._payloads and self._payloads[0][1] is _SKIPPED:
+            self._payloads.popleft()
+            self._count_one()
+
+    def _count_one(self) -> None:
+        self.consumed += 1
+        self._hooks.newly_consumed[str(self.id)] = self.consumed
 
     def _wake_next(self) -> None:
         """Only the receiver that has waited longest, which passes the turn on as it leaves."""
@@ -90,11 +107,25 @@ class Inbox(Subject):
                 turn.set_result(None)
 
     def end(self, holder: str | None = None) -> None:
-        self.holder = holder
+        self.holder = None if self._disposal else holder
         self._commands.close(self)
+        if self._disposal:
+            self._disposal.set()
         self._wake_next()
 
-    def dispose(self) -> None:
+    async def dispose(self) -> None:
+        """Stay open until the disposal is recorded: up to then, payloads are acknowledged."""
+        if self.open and self._disposal is None:
+            if not self._hooks.disposal_waits():
+                return self.abandon()
+            self._disposal = asyncio.Event()
+            self._commands.issue(Command("hook_disposed", {}, self))
+        if self._disposal:
+            await self._disposal.wait()
+        return None
+
+    def abandon(self) -> None:
+        """Dispose of a hook from which nothing more is going to be taken."""
         if self.open:
             self.end()
             self._commands.issue(Command("hook_disposed", {}, self))
@@ -107,15 +138,24 @@ class Inbox(Subject):
 class Hooks:
     """Events of unknown hooks are ignored: those are placeholders, or were disposed meanwhile."""
 
-    def __init__(self, commands: Commands) -> None:
-        self._commands = commands
+    def __init__(self, commands: Commands, patches: Patches) -> None:
+        self.commands = commands
+        self.rules = RULES  # those under which the run started
         self.unanswered: dict[Inbox, None] = {}
+        self.newly_consumed: dict[str, int] = {}  # by hook, counts that are yet to be reported
+        self._patches = patches
+        self._disposals = 0
+
+    def disposal_waits(self) -> bool:
+        """Under the first rules it did not, so such a run marks each disposal that does."""
+        self._disposals += 1
+        return self.rules >= 2 or self._patches.patched(f"localworld: disposal {self._disposals}")
 
     async def claim(
         self, data: HookCreated, payload: bytes | None, convert: Convert | None
     ) -> Inbox:
-        inbox = Inbox(self._commands, data, convert)
-        self._commands.issue(Command("hook_created", data, inbox, payload, creates=True))
+        inbox = Inbox(self, data, convert)
+        self.commands.issue(Command("hook_created", data, inbox, payload, creates=True))
         self.unanswered[inbox] = None
         try:
             await inbox.answered.wait()
@@ -123,7 +163,7 @@ class Hooks:
             # Only a claim that has succeeded can be disposed.
             inbox.abandoned = True
             if inbox.answered.is_set():
-                inbox.dispose()
+                inbox.abandon()
             raise
         if inbox.holder is not None:
             raise HookConflict(inbox.token, inbox.holder)
@@ -131,7 +171,7 @@ class Hooks:
 
     def find(self, hook_id: str) -> Inbox | None:
         """Also a hook whose claim is recorded, but has yet to come back here."""
-        found = self._commands.subjects.get(hook_id)
+        found = self.commands.subjects.get(hook_id)
         if isinstance(found, Inbox):
             return found
         return next((inbox for inbox in self.unanswered if inbox.id == hook_id), None)
@@ -140,23 +180,27 @@ class Hooks:
         """The hooks that a continuation takes over, and how many payloads each has given."""
         return {
             hook_id: inbox.consumed
-            for hook_id, inbox in self._commands.subjects.items()
+            for hook_id, inbox in self.commands.subjects.items()
             if isinstance(inbox, Inbox) and inbox.outlives_run
         }
 
     def on_answered(self, event: Fields) -> None:
-        if inbox := self._commands.subjects.get(event["subject"]):
+        if inbox := self.commands.subjects.get(event["subject"]):
             del self.unanswered[inbox]
             inbox.answered.set()
             if event["type"] == "hook_conflict":
                 inbox.end(event["data"]["holder"])
             elif inbox.abandoned:
-                inbox.dispose()
+                inbox.abandon()
 
     def on_received(self, event: Fields) -> None:
-        if inbox := self._commands.subjects.get(event["subject"]):
-            inbox.put(event["payload"] or b"null", event["slot"])
+        if inbox := self.commands.subjects.get(event["subject"]):
+            inbox.put(event["payload"] or b"null", event["slot"], copied="time" in event["data"])
+
+    def on_disposed(self, event: Fields) -> None:
+        if event["command"] and (inbox := self.commands.subjects.get(event["subject"])):
+            inbox.end()
 
     def on_taken(self, event: Fields) -> None:
-        if inbox := self._commands.subjects.get(event["subject"]):
+        if inbox := self.commands.subjects.get(event["subject"]):
             inbox.end(event["data"]["holder"])

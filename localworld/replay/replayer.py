@@ -56,6 +56,12 @@ class Replayer:
         if not message["partial"]:
             reply["commands"] = offered
             reply["more"] = commands.unmatched > len(offered)
+            if consumed := execution.hooks.newly_consumed:
+                reply["consumed"] = consumed.copy()
+                consumed.clear()
+            if awaited := execution.children.newly_awaited:
+                reply["awaited"] = awaited.copy()
+                awaited.clear()
         if commands.sealed and not commands.unmatched:
             self.evict(run_id)
         return reply

@@ -9,7 +9,9 @@ from localworld import codec
 from localworld.errors import UndecodableValue
 
 # Raise this with any change that makes the same code and events give other commands.
-RULES = 1
+# 2: `dispose` waits for its record, the arguments of children and continuations are checked, and
+# a retry leaves out the payloads that do not fit their hook.
+RULES = 2
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 _SHOWN_CHARACTERS = 160

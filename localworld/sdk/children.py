@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple, overload
 from localworld.errors import InvalidInput, UsageError
 from localworld.model.names import check_name
 from localworld.sdk.context import Started, require_engine
-from localworld.sdk.definitions import BoundWorkflow, Workflow, encode_input
+from localworld.sdk.definitions import BoundWorkflow, Workflow
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
@@ -62,5 +62,5 @@ async def start(  # type: ignore[misc]  # mypy cannot see that *Any covers *Args
         raise UsageError(f"start() takes a workflow and then its arguments, not {workflow!r}")
     if id is not None:
         check_name("a run's ID", id)
-    input = encode_input(workflow, args, kwargs or {})
+    input = engine.encode_input(workflow, args, kwargs or {})
     return Child(await engine.start_child(workflow.name, input, id))

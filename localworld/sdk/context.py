@@ -45,7 +45,7 @@ class Inbox(Protocol):
     async def take(self) -> tuple[Any, int]:
         """The next payload and its event's slot. `StopAsyncIteration` once it is disposed."""
 
-    def dispose(self) -> None: ...
+    async def dispose(self) -> None: ...
 
     def respond(self, request_slot: int, response: bytes) -> None: ...
 
@@ -69,6 +69,11 @@ class Engine(Protocol):
     def call_step(self, data: StepCreated, input: bytes) -> Coroutine[Any, Any, Any]: ...
 
     async def sleep_until(self, until: float) -> None: ...
+
+    def encode_input(
+        self, workflow: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> bytes:
+        """The arguments of a child, checked and converted as those of `client.start` are."""
 
     def call_child(self, workflow: str, input: bytes) -> Coroutine[Any, Any, Any]: ...
 

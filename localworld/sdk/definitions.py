@@ -214,7 +214,7 @@ class Workflow(_Definition, Generic[P, R]):
                 f"workflow {self.name} was called outside a workflow; await it in one, "
                 f"or start it with client.start({self.__name__}, ...)"
             )
-        return engine.call_child(self.name, encode_input(self, args, kwargs))
+        return engine.call_child(self.name, engine.encode_input(self, args, kwargs))
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> BoundWorkflow[R]:
         """The workflow with its arguments, so that a type checker sees the keywords too."""
@@ -225,13 +225,6 @@ class Workflow(_Definition, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<workflow {self.name}>"
-
-
-def encode_input(
-    workflow: Workflow[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> bytes:
-    named = by_name(workflow.fn, args, kwargs)
-    return codec.encode(named, f"the input of workflow {workflow.name}", wrapped=True)
 
 
 @dataclass(frozen=True)

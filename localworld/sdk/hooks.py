@@ -57,8 +57,8 @@ class Hook(Generic[T]):
         return value
 
     async def dispose(self) -> None:
-        """Free the token. Payloads that the workflow has seen arrive can still be received."""
-        self._inbox.dispose()
+        """Free the token. Every payload that was acknowledged can still be received."""
+        await self._inbox.dispose()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lower()}>"  # the token is a secret

@@ -51,6 +51,9 @@ class MockingLauncher:
     def launch(self, role: Role, listener: Listener) -> Worker:
         return cast(Worker, _Relay(self._launcher, role, listener, self._mocks))
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._launcher, name)
+
 
 class _Relay:
     """A worker to the coordinator, and a listener to the real worker."""

@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 
 from localworld.errors import AppError, UsageError
 from localworld.sdk.definitions import Runners
+from localworld.workers import source_snapshot
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -186,9 +187,7 @@ def _import_script(place: Place) -> ModuleType:
         if place["run_as"]:
             module.__spec__ = importlib.util.find_spec(place["run_as"])
             module.__package__ = place["run_as"].rpartition(".")[0]
-        with open(file, "rb") as script:
-            code = compile(script.read(), file, "exec")
-        exec(code, vars(module))
+        exec(source_snapshot.code_of(file), vars(module))
     return sys.modules["__main__"]
 
 
@@ -197,7 +196,7 @@ def _module_name(target: str) -> tuple[str, str]:
     if not target.endswith(".py") and os.sep not in target:
         return os.getcwd(), target
     path = os.path.abspath(os.path.expanduser(target)).removesuffix(".py")
-    if not os.path.isfile(f"{path}.py") and not os.path.isdir(path):
+    if not source_snapshot.exists(f"{path}.py") and not os.path.isdir(path):
         raise AppError(f"there is no file {path}.py. Check the path, or run from the app's folder")
     folder, name = os.path.split(path.removesuffix(f"{os.sep}__init__"))
     while os.path.isfile(os.path.join(folder, "__init__.py")) and folder != os.sep:

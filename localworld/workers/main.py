@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from localworld import system
-from localworld.workers import app, roles
+from localworld.workers import app, roles, source_snapshot
 from localworld.workers.hosts import ProcessHost
 from localworld.workers.link import Link, Stopped
 from localworld.workers.logs import OwnedPrints, forward_records
@@ -28,7 +28,7 @@ def main(setup: dict[str, Any]) -> None:
     role, stop_flag = Role(sys.argv[1]), int(sys.argv[2])
     pipe = socket.socket(fileno=setup["pipe"])
     link = Link(pipe)
-    for fd in (setup["pipe"], setup["stack"], stop_flag):
+    for fd in (setup["pipe"], setup["stack"], setup["snapshot"], stop_flag):
         os.set_inheritable(fd, False)
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
@@ -66,8 +66,11 @@ def _work(role: Role, link: Link, stop_flag: int, setup: dict[str, Any]) -> None
     logging.getLogger().setLevel(logging.INFO)
     new_duty = roles.duty_of(role)
     sys.path[:], sys.argv[:] = setup["path"], setup["argv"]
+    snapshot = source_snapshot.install(setup["snapshot"])
     with app.worker_import():
         runners = app.load(setup["source"])
+    if role is Role.WORKFLOW:
+        snapshot.add_neighbours()
     host = ProcessHost(setup["pools"])
     duty = new_duty(link, runners, host)
     forward_records(link, duty.owner, may_wait=role is Role.STEP)

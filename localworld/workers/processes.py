@@ -1,5 +1,6 @@
 """Starts each worker as a fresh interpreter under a reaper, and is the coordinator's hold on it."""
 
+import copy
 import json
 import os
 import signal
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
-from typing import IO
+from typing import IO, Self
 
 from localworld import system
 from localworld.channel import Channel
@@ -21,6 +22,7 @@ from localworld.workers.app import PACKAGE_FOLDER, Source, locate
 from localworld.workers.exits import describe_exit, users_frames
 from localworld.workers.output import Output
 from localworld.workers.protocol import LOG_ROOM, STOP_GRACE_SECONDS, Exit, Listener, Role, Worker
+from localworld.workers.source_snapshot import Snapshot
 
 REPLAY_ENVIRONMENT = {"PYTHONHASHSEED": "0"}  # sets must iterate alike on every replay
 _LONGEST_DUMP_BYTES = 1 << 20
@@ -53,6 +55,20 @@ class ProcessLauncher:
             "bootstrap_path": [*path, os.path.dirname(PACKAGE_FOLDER)],
             "argv": list(sys.argv),
         }
+        self._snapshot = _new_snapshot()
+
+    def with_new_code(self) -> Self:
+        launcher = copy.copy(self)
+        launcher._snapshot = _new_snapshot()
+        return launcher
+
+    def changed_files(self) -> list[str]:
+        return [os.path.relpath(path, self._folder) for path in self._snapshot.changed_files()]
+
+    def close(self) -> None:
+        if self._snapshot.fd >= 0:
+            os.close(self._snapshot.fd)
+            self._snapshot.fd = -1
 
     def launch(self, role: Role, listener: Listener) -> Worker:
         with ExitStack() as ours, ExitStack() as theirs:
@@ -65,8 +81,9 @@ class ProcessLauncher:
 
             pools = native_pools.defaults(os.environ)
             setup = {**self._setup, "pipe": their_pipe, "stack": stack.fileno(), "pools": [*pools]}
+            setup["snapshot"] = snapshot = self._snapshot.fd
             environment = {**os.environ, **pools, "_LOCALWORLD_WORKER": json.dumps(setup)}
-            if role is Role.WORKFLOW:
+            if role.runs_workflows:
                 environment |= REPLAY_ENVIRONMENT
             settings = (os.getpid(), their_control, self._lock_fd, STOP_GRACE_SECONDS)
             command = [sys.executable, "-I", "-S", reaper.__file__, *map(str, settings)]
@@ -80,13 +97,18 @@ class ProcessLauncher:
                 stdin=subprocess.DEVNULL,
                 stdout=their_output,
                 stderr=their_output,
-                pass_fds=(their_pipe, their_control, stack.fileno(), self._lock_fd),
+                pass_fds=(their_pipe, their_control, stack.fileno(), self._lock_fd, snapshot),
                 cwd=self._folder,
                 env=environment,
                 start_new_session=True,
             )
             ours.pop_all()
         return _ProcessWorker(self._reactor, role, listener, process, pipe, control, output, stack)
+
+
+def _new_snapshot() -> Snapshot:
+    with tempfile.TemporaryFile() as file:
+        return Snapshot(os.dup(file.fileno()))
 
 
 def _socket_pair(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, int]:

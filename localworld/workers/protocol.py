@@ -18,8 +18,14 @@ LOG_ROOM = "log.room"  # an `Ask` with no task, which is answered once the outpu
 
 class Role(StrEnum):
     WORKFLOW = "workflow"
+    SUSPECT_WORKFLOW = "suspect workflow"  # these two: see coordinator/quarantine.py
+    SLOW_WORKFLOW = "slow workflow"
     STEP = "step"
     IO = "io"
+
+    @property
+    def runs_workflows(self) -> bool:
+        return self not in (Role.STEP, Role.IO)
 
 
 class Parameter(TypedDict):
@@ -117,6 +123,8 @@ class Activated(TypedDict):
     commands: list[Event]  # the oldest that the log does not have yet, at most 1,000
     more: bool  # there are further ones
     stall: NotRequired[str]  # why the run cannot go on; the cached state is gone
+    consumed: NotRequired[dict[str, int]]  # by hook, how many payloads the code has taken by now
+    awaited: NotRequired[list[str]]  # detached children whose results it has begun to wait for
 
 
 class Piece(TypedDict):
@@ -270,3 +278,11 @@ class Launcher(Protocol):
 
     def launch(self, role: Role, listener: Listener) -> Worker:
         """Raises `OSError` if the system has no process or descriptor to spare."""
+
+    def with_new_code(self) -> "Launcher":
+        """One whose workers load the app from disk anew. This one's load it as it first was."""
+
+    def changed_files(self) -> list[str]:
+        """The app's modules that are no longer on disk as its workers run them."""
+
+    def close(self) -> None: ...

@@ -28,7 +28,7 @@ class Duty(Protocol):
 
 def duty_of(role: Role) -> Callable[[Link, Runners, Host], Duty]:
     """Imports only this role's code. Call it before the user's folders can shadow a module."""
-    if role is Role.WORKFLOW:
+    if role.runs_workflows:
         from localworld.workers.workflow_worker import WorkflowWorker
 
         return lambda link, runners, _: WorkflowWorker(link, runners)
@@ -44,7 +44,7 @@ def duty_of(role: Role) -> Callable[[Link, Runners, Host], Duty]:
 def work(role: Role, link: Link, duty: Duty, host: Host, flush: Callable[[], object]) -> None:
     """`flush` writes out what was printed, and is called before each answer."""
     ready: Message = {"op": "ready", "workflows": duty.start()}
-    if role is Role.WORKFLOW:
+    if role.runs_workflows:
         from localworld.replay import PYTHON, RULES
 
         ready.update(python=PYTHON, rules=RULES)

@@ -12,6 +12,7 @@ import traceback
 from contextlib import suppress
 
 from localworld.channel import Channel
+from localworld.errors import UsageError
 from localworld.frames import Message
 from localworld.reactor import Reactor, Timer
 from localworld.sdk.definitions import Runners
@@ -30,6 +31,15 @@ class ThreadLauncher:
 
     def launch(self, role: Role, listener: Listener) -> Worker:
         return _ThreadWorker(self._reactor, self._runners, role, listener)
+
+    def with_new_code(self) -> "ThreadLauncher":
+        raise UsageError("with workers=0 the app is part of this process: restart it instead")
+
+    def changed_files(self) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        """It holds nothing."""
 
 
 class _ThreadWorker:

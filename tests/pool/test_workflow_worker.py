@@ -3,7 +3,7 @@
 import pytest
 
 import localworld as lw
-from localworld.coordinator import workflow_link
+from localworld.coordinator import quarantine
 from tests.harness import PATIENCE, eventually
 from tests.pool import flows
 
@@ -15,7 +15,7 @@ def test_it_is_stalled_with_its_stack_and_other_runs_carry_on(pool, monkeypatch,
     asleep = pool.client.start(flows.bystander)
     eventually(lambda: "wait_created" in [event.type for event in asleep.events()])
     if workflow is flows.spinner:
-        monkeypatch.setattr(workflow_link, "PATIENCE_SECONDS", 1.5)
+        monkeypatch.setattr(quarantine, "PATIENCE_SECONDS", 1.5)
     culprit = pool.client.start(workflow)
     others = [pool.start(flows.nap, 0.01 * index) for index in range(8)]
     eventually(lambda: culprit.status() == "stalled")

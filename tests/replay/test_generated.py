@@ -32,6 +32,10 @@ def assert_replays_from_every_event(log):
         later = [event for event in log[length:] if event.command]
         if later and later[0].slot == length + 1:
             assert reply["commands"], f"nothing asks for event {length + 1}"
+        if any(
+            asked["data"].get("name", "").startswith("localworld:") for asked in reply["commands"]
+        ):
+            continue  # from here on, a run under the first rules disposes of hooks as new ones do
         assert len(reply["commands"]) <= len(later)
         for asked, recorded in zip(reply["commands"], later, strict=False):
             if recorded.type == "hook_conflict":
@@ -58,4 +62,4 @@ def test_the_seeds_reach_every_event_that_replay_sees():
     reached = {event.type for seed in SEEDS for event in play(seed).log}
     coordinators = {"run_stalled", "run_resumed", "run_watched", "run_retried", "run_relinked"}
     attempts = {"step_retrying", "step_interrupted"}
-    assert DATA.keys() - reached == coordinators | attempts | {"run_continued"}
+    assert DATA.keys() - reached == coordinators | attempts | {"run_continued", "hook_consumed"}

@@ -114,8 +114,31 @@ def test_disposal_ends_iteration_after_what_had_arrived():
     driver.settle(*driver.open(Step))
     commands = driver.activate()["commands"]
     driver.resume("late").record(commands)
-    assert driver.finish().result == ["early"]
+    assert driver.finish().result == ["early", "late"]
     assert driver.commands.count("hook_disposed") == 1
+
+
+def test_a_run_under_the_first_rules_replays_its_disposals_and_loses_nothing_from_now_on():
+    @lw.workflow
+    async def flow():
+        got = []
+        for _ in range(2):
+            hook = await lw.hook()
+            await hook.dispose()
+            await twice(1)
+            got.append([value async for value in hook])
+        return got
+
+    driver = Driver(flow, started={"rules": 1})
+    driver.record(driver.activate()["commands"])
+    # As the first rules recorded it: the disposal with no marker, and the step with it.
+    (hook,) = driver.open(Hook)
+    driver.resume("lost").append("hook_disposed", hook.id, command=True)
+    driver.restart().advance().settle(*driver.open(Step))
+    driver.record(driver.activate()["commands"])
+    commands = driver.activate()["commands"]
+    driver.resume("kept").record(commands)
+    assert driver.finish().result == [[], ["kept"]]
 
 
 @pytest.mark.parametrize("held", [{}, {"t": "other"}])

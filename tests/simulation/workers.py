@@ -5,7 +5,7 @@ from collections import deque
 from localworld import codec, frames
 from localworld.codec.failures import capture
 from localworld.replay import PYTHON, RULES
-from localworld.workers.protocol import Exit, Role
+from localworld.workers.protocol import Exit
 from localworld.workers.specs import describe_workflow
 from localworld.workers.workflow_worker import WorkflowWorker
 from tests.simulation import flows
@@ -22,8 +22,14 @@ class FakeLauncher:
         self.alive = []
 
     def launch(self, role, listener):
-        self.alive.append((_Workflows if role is Role.WORKFLOW else _Steps)(self, role, listener))
+        self.alive.append((_Workflows if role.runs_workflows else _Steps)(self, role, listener))
         return self.alive[-1]
+
+    def changed_files(self):
+        return []
+
+    def close(self):
+        pass
 
 
 def _through_a_pipe(message):
@@ -40,7 +46,7 @@ class _Worker:
         self._listener = listener
         self._agenda = deque()  # pipes keep their order, whatever the latency
         self._dying = False
-        specs = _SPECS if role is Role.WORKFLOW else []
+        specs = _SPECS if role.runs_workflows else []
         self.say({"op": "ready", "python": PYTHON, "rules": RULES, "workflows": specs})
 
     def _soon(self, act):

@@ -132,7 +132,7 @@ def living(pids):
     ],
 )
 def test_a_death_is_named_and_leaves_nothing(rig, how, cause):
-    descriptors = psutil.Process().num_fds()
+    descriptors = psutil.Process().num_fds() + 1  # the launcher keeps the source snapshot
     seat = rig.ready(APP)
     seat.begin("die", how=how)
     exit = seat.ended()

@@ -16,6 +16,7 @@ from localworld.model.records import (
     Hook,
     Key,
     Note,
+    QueuedWrite,
     QueueKey,
     Receipt,
     Record,
@@ -49,6 +50,7 @@ PER_RUN: dict[type, str] = {
     Receipt: "receipts",
     Checkpoint: "checkpoints",
     WriteKey: "stream-keys",
+    QueuedWrite: "queued-writes",
     Stream: "streams",
 }
 SHARED: dict[type, str] = {

@@ -6,6 +6,7 @@ from pydantic import Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from localworld.coordinator.draft import Draft
+from localworld.coordinator.hook_types import Check, require_fit
 from localworld.coordinator.ledger import Ledger
 from localworld.coordinator.operations.queries import Queries
 from localworld.coordinator.operations.router import STRICT, operation
@@ -90,7 +91,8 @@ def _wake(draft: Draft, delivery: Delivery) -> bool:
 
 
 class Changes:
-    def __init__(self, ledger: Ledger, queries: Queries) -> None:
+    def __init__(self, ledger: Ledger, queries: Queries, check: Check) -> None:
+        self._check_type = check
         self._ledger = ledger
         self._queries = queries
 
@@ -160,6 +162,10 @@ class Changes:
     ) -> Message:
         checked = [_checked(event) for event in events]
         self._queries.find(run_id)
+        for event in checked:
+            if event.type == "hook_received":
+                hook = self._ledger.get(Hook, str(event.subject))
+                await require_fit(self._ledger, self._check_type, hook, event.payload or b"")
         checked = [await self._ledger.spill(run_id, event) for event in checked]
         with self._ledger.change(run_id) as draft:
             if expected_count not in (None, count := draft.run.event_count):

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from localworld.coordinator.hook_types import Check, require_fit
 from localworld.coordinator.ledger import Ledger
 from localworld.coordinator.operations.queries import Queries
 from localworld.coordinator.operations.router import Patience, operation
 from localworld.coordinator.waiters import Waiters, events_of
-from localworld.coordinator.workflow_link import WorkerLost, WorkflowLink
-from localworld.errors import HookNotFound, InvalidInput, rebuild
+from localworld.errors import HookNotFound, InvalidInput
 from localworld.frames import Message
 from localworld.model.events import Event
 from localworld.model.names import check_name
@@ -23,13 +23,13 @@ class Hooks:
         ledger: Ledger,
         queries: Queries,
         waiters: Waiters,
-        link: WorkflowLink,
+        check: Check,
         inherited: Callable[[str], Awaitable[None]],
     ) -> None:
         self._ledger = ledger
         self._queries = queries
         self._waiters = waiters
-        self._link = link
+        self._check_type = check
         self._inherited = inherited
 
     def _live_hook(self, name: str) -> Hook:
@@ -72,8 +72,7 @@ class Hooks:
         while True:
             hook = find()
             await self._inherited(hook.run_id)
-            if hook.typed:
-                await self._require_fit(hook, payload)
+            await require_fit(self._ledger, self._check_type, hook, payload)
             event = Event("hook_received", hook.id, data, payload)
             event = await self._ledger.spill(hook.run_id, event)
             with self._ledger.change(hook.run_id) as draft:
@@ -84,12 +83,6 @@ class Hooks:
             await self._ledger.durable()
             run_id = receipt.run_id if receipt else hook.run_id
             return hook, {"run_id": run_id, "slot": slot, "delivered": receipt is None}
-
-    async def _require_fit(self, hook: Hook, payload: bytes) -> None:
-        question = {"op": "fit", "run_id": hook.run_id, "hook_id": hook.id, "payload": payload}
-        with suppress(WorkerLost):
-            if error := (await self._link.ask(question)).get("error"):
-                raise rebuild(error)
 
     @operation("hooks.resume")
     async def resume(self, token: str, payload: bytes = b"null", key: str | None = None) -> Message:

@@ -52,11 +52,13 @@ class Lookups:
         return vars(child) | {"status": run.status if run else None}
 
     def _show_hook(self, hook: Hook, payloads: bool) -> Message:
-        resumable = hook.ended_at is None and self._queries.find(hook.run_id).live
+        live = self._queries.find(hook.run_id).live
+        resumable = hook.ended_at is None and live
+        untaken = 0 if live or hook.consumed is None else hook.received - hook.consumed
         metadata = None
         if payloads and hook.webhook is None:
             metadata = self._queries.event(hook.run_id, hook.slot, True).payload
-        return vars(hook) | {"metadata": metadata, "resumable": resumable}
+        return vars(hook) | {"metadata": metadata, "resumable": resumable, "untaken": untaken}
 
     @operation("hooks.get")
     def get_hook(self, id: str, payloads: bool = True) -> Message:

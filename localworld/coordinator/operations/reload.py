@@ -4,7 +4,6 @@ from localworld.coordinator import log
 from localworld.coordinator.operations.router import operation
 from localworld.coordinator.pool import Member, Pool
 from localworld.coordinator.queue import Queue
-from localworld.errors import UsageError
 from localworld.frames import Message
 from localworld.workers.protocol import Role
 
@@ -17,18 +16,19 @@ class Reload:
     @operation("world.reload")
     async def reload(self) -> Message:
         pool = self._pool
-        if not pool.isolated:
-            raise UsageError("with workers=0 the app is part of this process: restart it instead")
+        launcher = pool.launcher.with_new_code()
         on_trial: list[Member] = []
         greetings: list[Message] = []
         try:
             for role in (Role.WORKFLOW, Role.STEP):
-                on_trial.append(pool.launch_on_trial(role))
+                on_trial.append(pool.launch_on_trial(role, launcher))
             for member in on_trial:
                 assert member.trial
                 greetings.append(await member.trial)
-            pool.replace_all(dict(zip(on_trial, greetings, strict=True)))
+            pool.replace_all(dict(zip(on_trial, greetings, strict=True)), launcher)
         finally:
+            if pool.launcher is not launcher:
+                launcher.close()
             for member in on_trial:
                 if member.trial:
                     pool.dismiss(member, member.worker.kill)

@@ -186,7 +186,7 @@ class Host(Coordinator):
                 self.steps.stop_unwanted(value)
             if kind == "ended":
                 self.queue.forget(value)
-                self.activations.forget(value)
+                self.workflow_workers.forget(value)
 
     def _look_again(self, run_id: str) -> None:
         self.queue.bring_back(cleanup_lane(run_id))
@@ -195,6 +195,9 @@ class Host(Coordinator):
     async def _work_out(self, question: Message) -> Message:
         if question["op"] == "reload":
             return await self._reloading.reload()
+        if question["op"] == "fit":
+            await self._check_payload(question["hook_id"], question["payload"])
+            return {"fits": True}
         return await self.link.ask(question)
 
     def _on_cut_off(self) -> None:
@@ -275,6 +278,11 @@ class Visitor(Host):
 
     def _publish(self) -> None:
         """It is no host."""
+
+    async def _check_payload(self, hook_id: str, payload: bytes) -> None:
+        question = {"op": "fit", "hook_id": hook_id, "payload": payload}
+        if error := (await self._questions.ask_any(question)).get("error"):
+            raise rebuild(error)
 
     def status(self) -> Message:
         hosts = self._backend.hosts()

@@ -18,13 +18,15 @@ class SharedLimits(Limits):
     def holds_back(self, delivery: Delivery) -> bool:
         if not self.lock(delivery):
             return False
-        self._runs.clear()
         wait = self._seconds_to_wait(delivery)
         if not wait or self._is_cancelled(delivery):
             return False
         self._queue.set_aside(delivery.id, UNWANTED)
         self.barred[delivery.lane, str(delivery.name)] = self._clock.monotonic() + wait
         return True
+
+    def _holders(self, workflow: str) -> set[str]:
+        return self._started_runs(workflow)  # other hosts start and end runs too
 
     def step_runs(self, delivery: Delivery, running: bool) -> None:
         super().step_runs(delivery, running)

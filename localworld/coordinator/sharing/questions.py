@@ -91,8 +91,4 @@ class RemoteLink(WorkflowLink):
         self.workflows = self.catalog()
 
     def ask(self, message: Message) -> Promise[Message]:
-        if message["op"] == "bind":
-            return self.questions.ask_any(message)
-        unknown: Promise[Message] = Promise()
-        unknown.resolve({"known": False})
-        return unknown
+        return self.questions.ask_any(message)

@@ -4,6 +4,8 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
+from localworld.client import operations
+from localworld.client.async_driver import perform
 from localworld.codec import encode
 from localworld.errors import HookNotFound, InvalidInput, LocalWorldError
 from localworld.frames import Message
@@ -15,6 +17,7 @@ from localworld.model.records import RunStatus
 
 _RUNS_PER_PAGE = 50
 _MOST_HOOKS = 10
+_MOST_UNTAKEN = 10
 _MOST_STREAMS = 50
 _STREAMS_WITH_CHUNKS = 4
 _LAST_CHUNKS = 8
@@ -69,6 +72,17 @@ async def _open_hooks(visit: Visit, run: Message) -> list[Message]:
     return hooks
 
 
+async def _untaken(visit: Visit, run: Message) -> list[Message]:
+    """The hooks with payloads that the run ended without taking."""
+    listing = operations.everything("hooks.list", {"run_id": run["id"]})
+    hooks = [] if run["ended_at"] is None else await perform(visit.transport, listing)
+    hooks = [hook for hook in hooks if hook["untaken"]][:_MOST_HOOKS]
+    for hook in hooks:
+        events = await perform(visit.transport, operations.untaken_payloads(hook, _MOST_UNTAKEN))
+        hook["payloads"] = [values.preview(each["payload"], one_line=True) for each in events]
+    return hooks
+
+
 async def show(visit: Visit, error: LocalWorldError | None = None) -> Response:
     run = await visit.call("runs.get", id=visit.need("id"), payloads=not visit.refresh)
     live = run["ended_at"] is None
@@ -89,6 +103,7 @@ async def show(visit: Visit, error: LocalWorldError | None = None) -> Response:
         statuses=timeline.STATUSES,
         running=await workers.steps_of(visit, run["id"]) if live else [],
         hooks=await _open_hooks(visit, run),
+        untaken=await _untaken(visit, run),
         streams=streams,
         more_streams=listed["cursor"] is not None,
         query=visit.query,
