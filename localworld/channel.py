@@ -37,6 +37,7 @@ class Channel:
         self._unsent: deque[bytes | memoryview] = deque()
         self._blocked = False
         self.closed = False
+        self.active_at = reactor.clock.monotonic()  # when bytes last came or went
         sock.setblocking(False)
         reactor.watch(sock.fileno(), self.read)
 
@@ -66,6 +67,7 @@ class Channel:
             self._reactor.post(self._on_close)
 
     def _write(self) -> None:
+        self.active_at = self._reactor.clock.monotonic()
         try:
             while self._unsent:
                 piece = self._unsent[0]
@@ -103,6 +105,7 @@ class Channel:
                 return
 
     def _handle(self, data: bytes) -> bool:
+        self.active_at = self._reactor.clock.monotonic()
         try:
             for message in self._parser.feed(data):
                 if not self.closed:

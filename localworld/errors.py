@@ -130,6 +130,10 @@ class Unavailable(LocalWorldError):
     status = 503
 
 
+class Busy(Unavailable):
+    """So many callers are waiting that there is no room for another. Ask again later."""
+
+
 class InUse(LocalWorldError):
     """Another World holds the directory."""
 

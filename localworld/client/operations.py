@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import random
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from localworld.client.details import (
@@ -21,7 +23,7 @@ from localworld.client.details import (
 )
 from localworld.client.effects import Compute, Item, Operation, Pause, Request
 from localworld.codec import decode, encode
-from localworld.errors import InvalidInput, RunCancelled, RunFailed, Unavailable
+from localworld.errors import Busy, InvalidInput, RunCancelled, RunFailed, Unavailable
 from localworld.frames import Message
 from localworld.model.names import check_name, new_id
 from localworld.model.records import RunStatus
@@ -34,6 +36,7 @@ _LONGEST_PAGE = 1000
 _LONGEST_WAIT_SECONDS = 60.0
 _ANSWER_SECONDS = 2.0  # allowed beyond a wait, before the coordinator counts as frozen
 RECONNECT_SECONDS = 0.1
+_LONGEST_BUSY_PAUSE_SECONDS = 6.0
 _QUICK_TO_DECODE_BYTES = 1 << 16
 
 
@@ -247,6 +250,7 @@ def wait(
     """
     limit = _limit(timeout)
     deadline = time.monotonic() + limit
+    pauses = busy_pauses()
     while True:
         span = min(max(deadline - time.monotonic(), 0.0), every_seconds)
         asked_at = time.monotonic()
@@ -254,12 +258,18 @@ def wait(
         try:
             request = {"id": run_id, "timeout": span}
             seen = run = yield Request("runs.wait", request, span + _ANSWER_SECONDS)
+        except Busy as error:
+            seen, pause = error, next(pauses)
+            if observe is not None:
+                with suppress(Unavailable):  # it has room for a call that does not wait
+                    seen = yield from get(run_id, payloads=False)
         except Unavailable as error:
             silent = time.monotonic() - asked_at >= span + _ANSWER_SECONDS
             if not (reconnects or silent):
                 raise
-            seen = error
+            seen, pause = error, RECONNECT_SECONDS
         else:
+            pause = 0.0
             if run["continued_as"] is not None:
                 run_id = run["continued_as"]
                 continue
@@ -272,8 +282,16 @@ def wait(
         if left <= 0:
             waited = show_duration(limit)
             raise TimeoutError(f"run {run_id} has no result after {waited}: {_why_not(seen)}")
-        if isinstance(seen, Unavailable):
-            yield Pause(min(left, RECONNECT_SECONDS))
+        if pause:
+            yield Pause(min(left, pause))
+
+
+def busy_pauses() -> Iterator[float]:
+    """Ever longer, and spread out, so that thousands who find no room cost the World little."""
+    chance, longest = random.SystemRandom(), 0.5
+    while True:
+        yield chance.uniform(longest / 2, longest)
+        longest = min(2 * longest, _LONGEST_BUSY_PAUSE_SECONDS)
 
 
 def _limit(timeout: Duration | None) -> float:

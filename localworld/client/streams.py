@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from localworld.client.details import chunk_details
 from localworld.client.effects import Item, Operation, Pause, Request
-from localworld.client.operations import RECONNECT_SECONDS, decoded
-from localworld.errors import InvalidInput, Unavailable
+from localworld.client.operations import RECONNECT_SECONDS, busy_pauses, decoded
+from localworld.errors import Busy, InvalidInput, Unavailable
 from localworld.frames import Message
 from localworld.model.names import check_name
 
@@ -78,10 +78,13 @@ class Reader:
     def _page(self, run_id: str, start: int, limit: int, timeout: float) -> Operation[Message]:
         where = {"run_id": run_id, "name": self._name, "start": start}
         request = where | {"limit": limit, "timeout": timeout}
+        pauses = busy_pauses()
         while True:
             try:
                 patience = 2 * _POLL_SECONDS if self._reconnects else None
                 page: Message = yield Request("streams.get_chunks", request, patience)
+            except Busy:
+                yield Pause(next(pauses))
             except Unavailable as error:
                 if not self._reconnects:
                     raise

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from localworld import frames
 from localworld.client.place import Place, place_of
 from localworld.config import SOCKET_NAME
-from localworld.errors import InvalidInput, Unavailable, rebuild
+from localworld.errors import Closed, InvalidInput, NotPrepared, Unavailable, rebuild
 from localworld.frames import Message, Pipe
 from localworld.system import socket_address
 from localworld.units import show_duration
@@ -174,8 +174,9 @@ def output_in(answer: Message) -> Any:
     if "error" not in answer:
         return answer["output"]
     refusal = rebuild(answer["error"])
-    # To another process, a World that is starting or closing is one that is not there.
-    raise Unavailable(str(refusal)) if refusal.status == Unavailable.status else refusal
+    if isinstance(refusal, Closed | NotPrepared):
+        raise Unavailable(str(refusal))  # to another process, such a World is not there
+    raise refusal
 
 
 class Connections:

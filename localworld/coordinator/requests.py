@@ -1,21 +1,17 @@
 """Runs callers' requests on the loop, from this process and from the directory's socket."""
 
 import inspect
-import os
-import socket
-from collections.abc import Callable
-from contextlib import suppress
+import types
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import closing
 from typing import Any
 
-from localworld.channel import Channel
-from localworld.config import SOCKET_NAME
+from localworld import descriptors
 from localworld.coordinator.log import logger
 from localworld.coordinator.operations.router import Router
 from localworld.coordinator.tasks import Task, Tasks
-from localworld.errors import InvalidInput, LocalWorldError, describe
-from localworld.frames import REQUEST, Message, pack
-from localworld.reactor import Reactor
-from localworld.system import socket_address
+from localworld.coordinator.waiters import News
+from localworld.errors import Busy, LocalWorldError
 
 Reply = Callable[[Any, LocalWorldError | None], object]
 
@@ -25,9 +21,11 @@ class Requests:
         self._router = router
         self._tasks = tasks
         self._open: dict[Reply, Task] = {}
+        self._waiting = 0  # of those that are `connected`
 
-    def start(self, method: str, input: object, reply: Reply) -> None:
-        self._open[reply] = self._tasks.spawn(self._serve(method, input, reply))
+    def start(self, method: str, input: object, reply: Reply, *, connected: bool = False) -> None:
+        """A `connected` caller holds a descriptor, so only so many of them may wait for news."""
+        self._open[reply] = self._tasks.spawn(self._serve(method, input, reply, connected))
 
     def abandon(self, reply: Reply) -> None:
         """The caller has gone. A change that is staged already is still committed."""
@@ -39,12 +37,12 @@ class Requests:
             self.abandon(reply)
             reply(None, error)
 
-    async def _serve(self, method: str, input: object, reply: Reply) -> None:
+    async def _serve(self, method: str, input: object, reply: Reply, connected: bool) -> None:
         output, failure = None, None
         try:
             output = self._router.call(method, input)
             if inspect.iscoroutine(output):
-                output = await output
+                output = await (self._rationed(method, output) if connected else output)
         except LocalWorldError as error:
             failure = error
         except Exception as error:
@@ -53,83 +51,25 @@ class Requests:
         del self._open[reply]
         reply(output, failure)
 
-
-class _Caller:
-    """A connection. It has one request at a time, which bounds what it can make us hold."""
-
-    def __init__(
-        self,
-        reactor: Reactor,
-        connection: socket.socket,
-        requests: Requests,
-        on_gone: Callable[["_Caller"], object],
-    ) -> None:
-        self._requests = requests
-        self._on_gone = on_gone
-        self._asking = False
-        self.channel = Channel(reactor, connection, self._on_message, self._on_close, REQUEST)
-
-    def _on_message(self, message: Message) -> None:
-        method = message.get("method")
-        if self._asking or self.channel.sending:
-            raise InvalidInput("a client did not wait for its answer")
-        if type(method) is not str:
-            raise InvalidInput("a client named no method")
-        self._asking = True
-        self._requests.start(method, message.get("input", {}), self._reply)
-
-    def _reply(self, output: Any, error: LocalWorldError | None) -> None:
-        self._asking = False
+    @types.coroutine
+    def _rationed(self, method: str, work: Coroutine[Any, Any, Any]) -> Generator[Any, None, Any]:
+        """As `await work`, but raises `Busy` where it would wait for news and there is no room."""
+        admitted = False
         try:
-            frame = pack({"error": describe(error)} if error else {"output": output})
-        except TypeError as cause:
-            frame = pack({"error": describe(LocalWorldError(f"cannot send the answer: {cause}"))})
-        self.channel.send_frame(frame)
-
-    def _on_close(self) -> None:
-        self._requests.abandon(self._reply)
-        self._on_gone(self)
-
-
-class SocketServer:
-    def __init__(self, reactor: Reactor, requests: Requests, dir_fd: int) -> None:
-        self._reactor = reactor
-        self._requests = requests
-        self._dir_fd = dir_fd
-        self._callers: set[_Caller] = set()
-        self._unlink()  # we hold the flock, so whoever made it is dead
-        self._socket = socket.socket(socket.AF_UNIX)
-        with socket_address(dir_fd, SOCKET_NAME) as address:
-            self._socket.bind(address)
-        os.chmod(SOCKET_NAME, 0o600, dir_fd=dir_fd)
-        self._socket.listen(1024)
-        self._socket.setblocking(False)
-        self._listen()
-
-    def _listen(self) -> None:
-        self._reactor.watch(self._socket.fileno(), self._accept)
-
-    def _unlink(self) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(SOCKET_NAME, dir_fd=self._dir_fd)
-
-    def _accept(self) -> None:
-        try:
-            connection, _ = self._socket.accept()
-        except (BlockingIOError, ConnectionError):
-            return
-        except OSError as error:  # out of descriptors: staying on watch would spin
-            logger.warning("cannot accept a client: %s", error)
-            self._reactor.unwatch(self._socket.fileno())
-            self._reactor.later(1.0, self._listen)
-            return
-        self._callers.add(_Caller(self._reactor, connection, self._requests, self._callers.discard))
-
-    def close(self) -> None:
-        """Clients see the end of the connection, as after a crash, and may wait for a restart."""
-        self._unlink()
-        with suppress(KeyError):
-            self._reactor.unwatch(self._socket.fileno())
-        self._socket.close()
-        for caller in self._callers:
-            caller.channel.close()
+            with closing(work):
+                while True:
+                    awaited = work.send(None)
+                    if type(awaited) is News and not admitted:
+                        most = descriptors.most_waiting(for_webhook=method == "webhooks.response")
+                        if self._waiting >= most:
+                            raise Busy(
+                                f"{self._waiting:,} callers are waiting, which is all that the "
+                                "coordinator has room for; ask again later"
+                            )
+                        self._waiting += 1
+                        admitted = True
+                    yield awaited
+        except StopIteration as end:
+            return end.value
+        finally:
+            self._waiting -= admitted

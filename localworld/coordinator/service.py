@@ -6,10 +6,11 @@ from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any
 
+from localworld import descriptors
 from localworld.coordinator import log
 from localworld.coordinator.core import Coordinator, Mode
 from localworld.coordinator.execution import Stop
-from localworld.coordinator.requests import SocketServer
+from localworld.coordinator.socket_server import SocketServer
 from localworld.errors import AppError, Closed, LocalWorldError, Unavailable
 from localworld.workers.protocol import STOP_GRACE_SECONDS
 
@@ -44,13 +45,14 @@ class Service:
 
     def start(self, *, only_requested: bool) -> None:
         """Returns once it serves. `close` must follow, even if this raises."""
+        descriptors.raise_limit()
         arguments = (only_requested,)
         threading.Thread(target=self._live, args=arguments, name="localworld", daemon=True).start()
         _await(self._serving).result()
 
     def request(self, method: str, input: object) -> Future[Any]:
         future: Future[Any] = Future()
-        requests = self._coordinator.requests
+        requests, connected = self._coordinator.requests, descriptors.for_connection.get()
 
         def reply(output: Any, error: LocalWorldError | None) -> None:
             with suppress(InvalidStateError):
@@ -63,7 +65,7 @@ class Service:
         with self._gate:
             if self._refusal:
                 raise type(self._refusal)(*self._refusal.args)
-            self._reactor.post(lambda: requests.start(method, input, reply))
+            self._reactor.post(lambda: requests.start(method, input, reply, connected=connected))
         future.add_done_callback(on_done)
         return future
 

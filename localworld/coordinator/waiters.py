@@ -15,6 +15,12 @@ def events_of(run_id: str) -> Topic:
     return ("events", run_id)
 
 
+class News(Promise[bool]):
+    """Unlike a commit or a worker's answer, it may be an hour in coming."""
+
+    __slots__ = ()
+
+
 class Waiters:
     def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
@@ -29,7 +35,7 @@ class Waiters:
         seconds = deadline - self._reactor.clock.monotonic()
         if seconds <= 0:
             return False
-        woken: Promise[bool] = Promise()
+        woken = News()
         timer = self._reactor.later(seconds, lambda: woken.resolve(False))
         for topic in topics:
             self._waiting.setdefault(topic, {})[woken] = None

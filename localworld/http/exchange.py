@@ -10,11 +10,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from localworld.errors import InvalidInput, LocalWorldError, TooLarge, describe
+from localworld import descriptors
+from localworld.errors import Busy, InvalidInput, LocalWorldError, TooLarge, describe
 
 T = TypeVar("T")
 
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+BUSY_HEADERS = {"retry-after": "5", "connection": "close"}
 SILENCE_SECONDS = 30.0
 _INLINE_BYTES = 1 << 16
 
@@ -47,6 +49,7 @@ class Endpoint:
         raise NotImplementedError
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        before = descriptors.for_connection.set(True)
         try:
             response = await self.answer(Request(scope, receive))
         except ClientDisconnect:
@@ -54,7 +57,9 @@ class Endpoint:
         except Refusal as refused:
             response = refused.response
         except LocalWorldError as error:
-            response = refusal(error)
+            response = refusal(error, headers=BUSY_HEADERS if isinstance(error, Busy) else None)
+        finally:
+            descriptors.for_connection.reset(before)
         await response(scope, receive, send)
 
 

@@ -12,6 +12,7 @@ from localworld.client.async_transport import AsyncTransport
 from localworld.client.transport import PATIENCE_SECONDS
 from localworld.codec import decode, encode
 from localworld.errors import (
+    Busy,
     HookNotFound,
     InvalidInput,
     LocalWorldError,
@@ -102,7 +103,11 @@ class Webhooks(Endpoint):
     async def _manual_reply(self, accepted: Message) -> bytes:
         wait = self._reply_seconds
         asked = {"run_id": accepted["run_id"], "slot": accepted["slot"], "timeout": wait}
-        waited = await self._transport.call("webhooks.response", asked, wait + PATIENCE_SECONDS)
+        try:
+            waited = await self._transport.call("webhooks.response", asked, wait + PATIENCE_SECONDS)
+        except Busy:  # a 503 would have the sender deliver it again
+            crowded = Unavailable("the request was accepted, but there is no room to await a reply")
+            raise Refusal(crowded, 504, {"connection": "close"}) from None
         reply: bytes | None = waited["response"]
         if reply is not None:
             return reply
