@@ -1,4 +1,4 @@
-"""Runs, events and records as strict JSON.
+"""Runs, events and records as strict JSON, each with a checksum.
 
 A payload is embedded as it is, last and on a line of its own, so that it reads back byte for byte.
 """
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import orjson
 
+from localworld.backends import checksums
 from localworld.errors import CorruptRecord
 from localworld.model.events import DATA, Event
 from localworld.model.records import OPTIONAL, Checkpoint, Chunk, QueuedWrite, Record, Run
@@ -26,12 +27,16 @@ _WITH_PAYLOAD = (Event, Checkpoint, Chunk, QueuedWrite)
 
 def dump(stored: Run | Event | Record) -> bytes:
     if not isinstance(stored, _WITH_PAYLOAD):
-        return orjson.dumps(stored, option=orjson.OPT_APPEND_NEWLINE)
+        return checksums.sealed(orjson.dumps(stored))
     head = stored.__dict__.copy()
     payload = head.pop("payload")
-    if payload is None or head.get("blob"):
-        return orjson.dumps(head, option=orjson.OPT_APPEND_NEWLINE)
-    return b"".join((orjson.dumps(head)[:-1], _BEFORE_PAYLOAD, payload, _AFTER_PAYLOAD))
+    return checksums.sealed(_text(head, None if head.get("blob") else payload))
+
+
+def _text(head: dict[str, Any], payload: bytes | None) -> bytes:
+    if payload is None:
+        return orjson.dumps(head)
+    return b"".join((orjson.dumps(head)[:-1], _BEFORE_PAYLOAD, payload, b"}"))
 
 
 def load(kind: type[S], data: bytes, where: str) -> S:
@@ -40,6 +45,7 @@ def load(kind: type[S], data: bytes, where: str) -> S:
         head, payload = _split(data) if kind in _WITH_PAYLOAD else (orjson.loads(data), None)
         if not isinstance(head, dict):
             raise ValueError("it is not a JSON object")
+        intact = _take_checksum(head, payload, data)
         if payload is not None or kind is Event:
             head["payload"] = None if payload is None else ""
         # A default must not stand in for a lost field: an event count of 0 would erase a run.
@@ -52,12 +58,26 @@ def load(kind: type[S], data: bytes, where: str) -> S:
             _check_data(stored)
     except (ValueError, RecursionError, orjson.JSONEncodeError) as error:
         raise CorruptRecord(printable(f"{where} is malformed: {error}")) from None
+    if not intact:
+        raise CorruptRecord(printable(f"{where} {checksums.MISMATCH}"))
     return stored
 
 
 @cache
 def _required_fields(kind: Any) -> set[str]:
     return {name for name, field in kind.__dataclass_fields__.items() if field.metadata != OPTIONAL}
+
+
+def _take_checksum(head: dict[str, Any], payload: bytes | None, data: bytes) -> bool:
+    """Remove it from `head`. False if there is one, and the record differs from it."""
+    if checksums.FIELD not in head:
+        return True
+    stated = head.pop(checksums.FIELD)
+    if checksums.is_untouched(data):
+        return True
+    # An editor may have changed only the white space.
+    fields = {name: value for name, value in head.items() if name != "payload"}
+    return checksums.matches(_text(fields, payload), stated)
 
 
 def _split(data: bytes) -> tuple[Any, bytes | None]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from localworld.backends import checksums
 from localworld.backends.shelf import Address
 from localworld.errors import CorruptRecord, LocalWorldError
 from localworld.maintenance.findings import Findings, Stored
@@ -105,7 +106,7 @@ class _Log:
                 orjson.loads(entry.data)
                 return
         except CorruptRecord:
-            problem = "does not match its checksum"
+            problem = checksums.MISMATCH
         except ValueError as error:
             problem = f"is malformed: {error}"
         self._findings.at(self._shelf.address(bytes, (self._run_id, name)), problem, self._run_id)

@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -41,5 +42,26 @@ def test_no_part_of_an_event_passes_for_the_whole():
 
 def test_a_reformatted_event_keeps_its_value():
     event = step_created("s", b'{"n":123456789012345678901234567890}')
-    pretty = json.dumps(json.loads(serial.dump(event)), indent=2, sort_keys=True)
+    pretty = json.dumps(json.loads(serial.dump(event)), indent=2)
     assert serial.load(Event, pretty.encode(), "here") == event
+
+
+@pytest.mark.parametrize("stored", [RUN, STREAM, step_created("s", b'{"a":[15,"b"]}')])
+def test_no_change_of_one_character_gives_another_record(stored):
+    data = serial.dump(stored)
+    for at in range(len(data)):
+        for other in (b"", b"0", b"7", b"x", b'"', b" ", b"\n", b"\\", bytes([data[at] ^ 1])):
+            for rest in (data[at + 1 :], data[at:]):
+                with suppress(CorruptRecord):
+                    assert serial.load(type(stored), data[:at] + other + rest, "here") == stored
+
+
+def test_damage_to_the_checksums_name_does_not_make_an_old_record():
+    with pytest.raises(CorruptRecord, match="unknown field 'crc33'"):
+        serial.load(Run, serial.dump(RUN).replace(b"crc32", b"crc33"), "here")
+
+
+def test_a_record_without_a_checksum_is_read():
+    fields = json.loads(serial.dump(RUN))
+    del fields["crc32"]
+    assert serial.load(Run, json.dumps(fields).encode(), "here") == RUN

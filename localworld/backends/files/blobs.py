@@ -1,23 +1,22 @@
 """Large payloads, each in a file of its own that an event names."""
 
 import re
-import zlib
 
+from localworld.backends import checksums
 from localworld.backends.files.disk import Disk
 from localworld.backends.files.layout import PAYLOADS, STEM, path, run_place, stem
 from localworld.backends.files.reader import Reader
 from localworld.backends.files.writer import Writer
 from localworld.errors import CorruptRecord
-from localworld.model.names import new_id
 from localworld.model.records import Run
 
-_NAME = re.compile(r"blob_[0-9A-Z]{26}-([0-9a-f]{8})\.json")
+_NAME = re.compile(r"blob_[0-9A-Z]{26}-[0-9a-f]{8}\.json")
 
 
 def store(disk: Disk, run_id: str, payload: bytes) -> str:
     """Safe from any thread. It needs no temporary file: nothing names it until it is durable."""
     folder = f"{PAYLOADS}/{stem(run_id)}"
-    name = f"{new_id('blob')}-{zlib.crc32(payload):08x}.json"
+    name = f"{checksums.blob_name(payload)}.json"
     Writer(disk).make_folder(folder)
     try:
         disk.write(path(folder, name), payload)
@@ -31,12 +30,11 @@ def store(disk: Disk, run_id: str, payload: bytes) -> str:
 
 def load(disk: Disk, run_id: str, name: str) -> bytes:
     file = f"{PAYLOADS}/{stem(run_id)}/{name}"
-    found = _NAME.fullmatch(name)
-    payload = disk.read(file) if found else None
-    if payload is None or not found:
+    payload = disk.read(file) if _NAME.fullmatch(name) else None
+    if payload is None:
         raise CorruptRecord(f"{disk.shown_as}/{file} is missing")
-    if zlib.crc32(payload) != int(found[1], 16):
-        raise CorruptRecord(f"{disk.shown_as}/{file} does not match its checksum")
+    if not checksums.blob_matches(name.removesuffix(".json"), payload):
+        raise CorruptRecord(f"{disk.shown_as}/{file} {checksums.MISMATCH}")
     return payload
 
 

@@ -2,6 +2,7 @@
 
 import orjson
 
+from localworld.backends import checksums
 from localworld.backends.files.layout import HANDOFF, ROOT, Write, is_ours
 from localworld.backends.files.tree import Tree
 from localworld.errors import CorruptRecord
@@ -13,7 +14,7 @@ def decision(writes: list[Write]) -> Write:
     rows = [
         (folder, name, None if data is None else data.decode()) for folder, name, data in writes
     ]
-    return ROOT, HANDOFF, orjson.dumps({"writes": rows})
+    return ROOT, HANDOFF, checksums.sealed(orjson.dumps({"writes": rows}))
 
 
 def unfinished(tree: Tree) -> list[Write]:
@@ -30,8 +31,10 @@ def unfinished(tree: Tree) -> list[Write]:
 def _parse(data: bytes) -> list[Write]:
     match orjson.loads(data):
         case {"writes": list(rows), **others}:
-            if others:
-                raise ValueError(f"unknown field {next(iter(others))!r}")
+            if unknown := others.keys() - {checksums.FIELD}:
+                raise ValueError(f"unknown field {min(unknown)!r}")
+            if others and not checksums.is_untouched(data):
+                raise ValueError(f"it {checksums.MISMATCH}")
             return [_write(row) for row in rows]
     raise ValueError("missing field 'writes'")
 

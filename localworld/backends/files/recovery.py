@@ -30,6 +30,7 @@ def recover(disk: Disk) -> Reader:
         writer.write_each(writes)
         reader.tree.changed(writes)
 
+    write(version.upgrade(disk))
     repair = Repair(reader, write)
     repair.finish_handoff()
     if not index.is_complete(reader.tree):

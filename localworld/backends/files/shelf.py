@@ -200,5 +200,6 @@ class FilesShelf(Shelf):
         self._write([(address[0], address[1], None)])
 
     def _write(self, writes: list[Write]) -> None:
-        self._writer.write_each(writes)
+        if writes:
+            self._writer.write_each([*version.upgrade(self._disk), *writes])
         self._tree.overlay(writes)

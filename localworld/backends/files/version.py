@@ -7,7 +7,8 @@ from localworld.backends.files.layout import ROOT, TEMP, Write
 from localworld.errors import StorageVersionError
 from localworld.text import printable
 
-VERSION = 2
+VERSION = 3
+_OLDEST = 2  # its records have no checksums, and are read as they are
 UNCLOSED = "unclosed"  # there from the moment a World opens until it has closed cleanly
 _FILE = "version.json"
 STAMP: Write = (ROOT, _FILE, b'{"version": %d, "writer": "localworld"}\n' % VERSION)
@@ -39,6 +40,11 @@ def is_stamped(disk: Disk) -> bool:
     return False
 
 
+def upgrade(disk: Disk) -> list[Write]:
+    """What must be written before any record, so that an older localworld refuses them all."""
+    return [] if disk.read(_FILE) == STAMP[2] else [STAMP]
+
+
 def _problem(data: bytes) -> str | None:
     try:
         stamp = orjson.loads(data)
@@ -46,10 +52,10 @@ def _problem(data: bytes) -> str | None:
         return f"is malformed: {error}"
     if not isinstance(stamp, dict) or type(version := stamp.get("version")) is not int:
         return "is malformed: it needs a whole number in the field 'version'"
-    if version < VERSION:
+    if version < _OLDEST:
         return (
-            f"has the older storage version {version}, and this localworld reads {VERSION}. "
-            "Remove the directory to start over"
+            f"has the older storage version {version}, and this localworld reads {_OLDEST} and "
+            "later. Remove the directory to start over"
         )
     if version > VERSION:
         return (

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import orjson
 
 from localworld import codec
-from localworld.backends import serial
+from localworld.backends import checksums, serial
 from localworld.backends.interface import (
     LAST_NUMBER,
     REMOVALS_PER_BATCH,
@@ -32,7 +32,6 @@ from localworld.errors import (
     UndecodableValue,
 )
 from localworld.model.events import Event
-from localworld.model.names import new_id
 from localworld.model.records import Delivery, Hook, Note, Removal, Run
 from localworld.storage import PostgresStorage, SQLiteStorage
 from localworld.stores import Store
@@ -100,8 +99,8 @@ class SqlBackend(Backend):
                 removal.erase(self.db, [left for id in run_ids if (left := self.get(Removal, id))])
         return bool(run_ids)
 
-    def _require_schema(self, exists: bool, script: str | None) -> None:
-        """Without a script to create it, a missing schema is an error."""
+    def _require_schema(self, exists: bool, script: str | None) -> bool:
+        """Whether it needs `upgrade`. Without a script to create it, a missing one is an error."""
         db, where = self.db, self.store.shown
         if not exists:
             if script is None:
@@ -113,12 +112,18 @@ class SqlBackend(Backend):
             db.rows("INSERT INTO localworld_meta VALUES ('version', ?)", str(schema.VERSION))
         found = db.rows("SELECT value FROM localworld_meta WHERE name = 'version'")
         version = found[0][0] if found else "none"
-        if version != str(schema.VERSION):
+        if version not in map(str, range(schema.OLDEST_VERSION, schema.VERSION + 1)):
             newer = version.isdigit() and int(version) > schema.VERSION
             raise StorageVersionError(
                 f"{where} has the schema version {version[:20]}, and this localworld reads "
                 f"{schema.VERSION}" + (". Upgrade localworld" if newer else "")
             )
+        return version != str(schema.VERSION)
+
+    def upgrade(self) -> None:
+        """Before any record is written, so that an older localworld refuses them all."""
+        query = "UPDATE localworld_meta SET value = ? WHERE name = 'version' AND value <> ?"
+        self.db.rows(query, str(schema.VERSION), str(schema.VERSION))
 
     def _write(self, changes: Sequence[Change], host_of: Callable[[str], str | None]) -> None:
         """Within a transaction. The commits to one run are saved as one."""
@@ -163,30 +168,44 @@ class SqlBackend(Backend):
         return Row(0, None, False)
 
     def _view(self, run_id: str, context: str) -> Run:
-        where, data = f"the row of run {run_id!r} in {self.store.shown}", context.encode()
+        where, data = f"the row of run {run_id!r} in {self.store.shown}", as_bytes(context)
         if b'"$lw"' in data:
             try:
                 data = orjson.dumps(codec.decode(data))
             except (UndecodableValue, TypeError) as error:
                 raise CorruptRecord(f"{where} is malformed: {error}") from None
-        return serial.load(Run, data, where)
+        run = serial.load(Run, data, where)
+        if run.id != run_id:
+            raise CorruptRecord(f"{where} holds a record of another name")
+        return run
 
     def load(self, kind: type[serial.S], key: object, body: bytes | str) -> serial.S:
-        if isinstance(body, str):  # SQLite keeps the type that an operator's UPDATE gave it
-            body = body.encode()
-        return serial.load(kind, body, f"the {kind.__name__} row {key!r} in {self.store.shown}")
+        return serial.load(kind, as_bytes(body), self._shown(kind, key))
+
+    def _shown(self, kind: type, key: object) -> str:
+        return f"the {kind.__name__} row {key!r} in {self.store.shown}"
+
+    def _event(self, run_id: str, slot: int, body: bytes | str) -> Event:
+        event = self.load(Event, (run_id, slot), body)
+        if event.slot != slot:
+            where = self._shown(Event, (run_id, slot))
+            raise CorruptRecord(f"{where} holds an event of another slot")
+        return event
 
     def store_blob(self, run_id: str, payload: bytes) -> str:
-        name = new_id("blob")
+        name = checksums.blob_name(payload)
         with self._blob_connection() as db:
             db.rows("INSERT INTO localworld_payloads VALUES (?, ?, ?)", run_id, name, payload)
         return name
 
     def blob(self, run_id: str, name: str) -> bytes:
         query = "SELECT body FROM localworld_payloads WHERE run_id = ? AND name = ?"
+        problem = "is missing"
         for (body,) in self.db.rows(query, run_id, name):
-            return bytes(body)
-        raise CorruptRecord(f"the payload {name} of run {run_id!r} is missing")
+            if checksums.blob_matches(name, payload := as_bytes(body)):
+                return payload
+            problem = checksums.MISMATCH
+        raise CorruptRecord(f"the payload {name} of run {run_id!r} {problem}")
 
     def run(self, run_id: str) -> Run | None:
         return self._row(run_id).run
@@ -239,7 +258,7 @@ class SqlBackend(Backend):
         slots = range(first_slot, last_slot + 1)
         if missing := next((slot for slot in slots if slot not in found), None):
             raise CorruptRecord(f"event {missing} of run {run_id!r} is missing")
-        return [self.load(Event, (run_id, slot), found[slot]) for slot in slots]
+        return [self._event(run_id, slot, found[slot]) for slot in slots]
 
     def get(self, kind: type[R], *key: str) -> R | None:
         if kind is Delivery:
@@ -247,7 +266,10 @@ class SqlBackend(Backend):
         else:
             query = "SELECT body FROM localworld_records WHERE kind = ? AND key = ?"
             rows = self.db.rows(query, kind.__name__, schema.key_column(key))
-        return self.load(kind, key, rows[0][0]) if rows else None
+        record = self.load(kind, key, rows[0][0]) if rows else None
+        if record and schema.key_column(record.key) != schema.key_column(key):
+            raise CorruptRecord(f"{self._shown(kind, key)} holds a record of another name")
+        return record
 
     def scan(
         self,
@@ -290,6 +312,11 @@ class SqlBackend(Backend):
 
 
 _log = logging.getLogger("localworld")
+
+
+def as_bytes(body: object) -> bytes:
+    """SQLite keeps the type that an operator's UPDATE gave it."""
+    return body if isinstance(body, bytes) else str(body).encode()
 
 
 def _key_in(cursor: str) -> str:

@@ -79,12 +79,25 @@ class PostgresBackend(SqlBackend):
             self.lock(["\nschema"])
             query = "SELECT 1 FROM pg_tables WHERE tablename = 'localworld_meta' "
             exists = bool(self.db.rows(query + "AND schemaname = current_schema()"))
-            self._require_schema(exists, None if read_only else f"{script};{schema.HOST_TABLES}")
+            if read_only:
+                self._require_schema(exists, None)
+            elif self._require_schema(exists, f"{script};{schema.HOST_TABLES}"):
+                self._refuse_older_hosts()
+                self.upgrade()
             self.commit_round([])
             self.clock.set(self.db)
         except BaseException:
             self.close()
             raise
+
+    def _refuse_older_hosts(self) -> None:
+        """They could not read what this version writes, and do not take its locks."""
+        query = f"SELECT 1 FROM localworld_hosts WHERE seen_at > {lease.NOW} - ?"
+        if self.db.rows(query, lease.LEASE_SECONDS):
+            raise InUse(
+                f"{self.store.shown} is served by an older localworld, with another schema "
+                "version. Stop every such host first"
+            )
 
     def join(
         self, on_news: Callable[[list[News]], object], on_cut_off: Callable[[], object] | None
@@ -224,7 +237,7 @@ class PostgresBackend(SqlBackend):
             if (known := self._confirmed(run_id)) and first_slot in known.inputs:
                 return [known.inputs[first_slot]]
             if body := self._ending.pop((run_id, first_slot), None):
-                return [self.load(Event, (run_id, first_slot), body)]
+                return [self._event(run_id, first_slot, body)]
         return super().events(run_id, first_slot, last_slot)
 
     def commit(self, changes: Sequence[Change]) -> None:

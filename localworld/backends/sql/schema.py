@@ -5,7 +5,8 @@ from typing import Any
 
 from localworld.model.records import Key, Run
 
-VERSION = 1
+VERSION = 2
+OLDEST_VERSION = 1  # the same tables. Its records have no checksums, and are read as they are
 
 # The state store makes this table. These fields of the view have a column too, to be searched by.
 RUNS: dict[str, Any] = {

@@ -8,12 +8,13 @@ from typing import Any, get_args
 import orjson
 
 from localworld import codec
+from localworld.backends import checksums
 from localworld.backends.interface import Commit
 from localworld.backends.shelf import Address, Entry, Fault, Shelf
-from localworld.backends.sql.backend import Row, SqlBackend
+from localworld.backends.sql.backend import Row, SqlBackend, as_bytes
 from localworld.backends.sql.batch import Batch
 from localworld.backends.sql.schema import key_column
-from localworld.errors import UndecodableValue
+from localworld.errors import CorruptRecord, UndecodableValue
 from localworld.model.events import Event
 from localworld.model.records import (
     Delivery,
@@ -41,11 +42,6 @@ _KEYS = {
 _PAGE = 64
 
 
-def _bytes(body: object) -> bytes:
-    """SQLite keeps the type that an operator's UPDATE gave it."""
-    return body if isinstance(body, bytes) else str(body).encode()
-
-
 class SqlShelf(Shelf):
     def __init__(
         self, backend: SqlBackend, transaction: Callable[[], AbstractContextManager[object]]
@@ -68,7 +64,7 @@ class SqlShelf(Shelf):
 
     def view(self, run_id: str) -> Entry | None:
         for (context,) in self._db.rows("SELECT context FROM localworld_runs WHERE id = ?", run_id):
-            data = _bytes(context)
+            data = as_bytes(context)
             if b'"$lw"' in data:
                 with suppress(UndecodableValue, TypeError):
                     data = orjson.dumps(codec.decode(data))
@@ -78,7 +74,7 @@ class SqlShelf(Shelf):
     def events(self, run_id: str) -> Iterator[tuple[int, Entry]]:
         query = "SELECT slot, body FROM localworld_events WHERE run_id = ? AND"
         for slot, body in self._paged(query, "slot", 0, run_id):
-            yield slot, Entry(Event, ("events", run_id, slot), _bytes(body))
+            yield slot, Entry(Event, ("events", run_id, slot), as_bytes(body))
 
     def records(self, run_id: str) -> Iterator[Entry]:
         query = "SELECT DISTINCT kind FROM localworld_records WHERE run_id = ?"
@@ -89,14 +85,14 @@ class SqlShelf(Shelf):
     def _records(self, kind: Any, condition: str = "", *given: str) -> Iterator[Entry]:
         query = f"SELECT key, run_id, body FROM localworld_records WHERE kind = ? AND {condition}"
         for key, run_id, body in self._paged(query, "key", "", kind.__name__, *given):
-            yield Entry(kind, ("records", kind.__name__, key), _bytes(body), (run_id,))
+            yield Entry(kind, ("records", kind.__name__, key), as_bytes(body), (run_id,))
 
     def shared(self) -> Iterator[Entry]:
         for kind in _SHARED.values():
             yield from self._records(kind)
         query = "SELECT id, body, run_id, lane, name FROM localworld_deliveries WHERE"
         for id, body, *columns in self._paged(query, "id", ""):
-            yield Entry(Delivery, ("deliveries", id), _bytes(body), tuple(columns))
+            yield Entry(Delivery, ("deliveries", id), as_bytes(body), tuple(columns))
 
     def columns(self, record: Record) -> tuple[object, ...]:
         if isinstance(record, Delivery):
@@ -106,7 +102,9 @@ class SqlShelf(Shelf):
     def blob(self, run_id: str, name: str) -> Entry | None:
         query = "SELECT body FROM localworld_payloads WHERE run_id = ? AND name = ?"
         for (body,) in self._db.rows(query, run_id, name):
-            return Entry(bytes, ("payloads", run_id, name), _bytes(body))
+            if not checksums.blob_matches(name, payload := as_bytes(body)):
+                raise CorruptRecord(f"the payload {name} {checksums.MISMATCH}")
+            return Entry(bytes, ("payloads", run_id, name), payload)
         return None
 
     def address(self, kind: Any, key: Key) -> Address:
@@ -142,6 +140,7 @@ class SqlShelf(Shelf):
     def put(self, stored: Run | Record) -> None:
         backend = self._backend
         with self._transaction():
+            backend.upgrade()
             if isinstance(stored, Run):
                 found = self._db.rows("SELECT version FROM localworld_runs WHERE id = ?", stored.id)
                 row = Row(found[0][0] if found else 0, None, has_timer=False)

@@ -85,8 +85,7 @@ class SQLiteBackend(SqlBackend):
                 raise Unavailable(f"cannot open {self._path}: {error.strerror}") from None
             self.db = db = owned.enter_context(closing(_Connection(self._path)))
             exists = bool(db.rows("SELECT 1 FROM sqlite_master WHERE name = 'localworld_meta'"))
-            if exists or read_only:
-                self._require_schema(exists, None)
+            is_older = (exists or read_only) and self._require_schema(exists, None)
             if read_only:
                 db.rows("PRAGMA query_only = ON")
             else:
@@ -95,6 +94,8 @@ class SQLiteBackend(SqlBackend):
             if not exists:
                 with db.transaction():
                     self._require_schema(False, schema.TABLES.format(text="TEXT", bytes="BLOB"))
+            elif is_older and not read_only:
+                self.upgrade()
             self._owned = owned.pop_all()
 
     def close(self) -> None:

@@ -75,3 +75,23 @@ def test_a_second_sqlite_world_is_refused(store):
         lw.World.open(config),
     ):
         pass
+
+
+def test_the_first_schema_is_read_as_it_is_and_upgraded_by_a_writer(backend, open_backend, sql):
+    backend.commit(story())
+    backend.close()
+    sql("UPDATE localworld_meta SET value = '1' WHERE name = 'version'")
+    for read_only, version in ((True, "1"), (False, str(schema.VERSION))):
+        opened = open_backend(read_only=read_only)
+        assert state_of(opened) == state_after(story())
+        opened.close()
+        assert sql("SELECT value FROM localworld_meta WHERE name = 'version'") == [(version,)]
+
+
+@pytest.mark.parametrize("kind", ["postgres"])
+def test_the_schema_is_not_upgraded_under_an_older_host(backend, open_backend, sql):
+    sql("UPDATE localworld_meta SET value = '1' WHERE name = 'version'")
+    sql("INSERT INTO localworld_hosts VALUES ('old', extract(epoch FROM now()) + 60, NULL)")
+    with pytest.raises(lw.InUse, match="served by an older localworld"):
+        open_backend()
+    assert sql("SELECT value FROM localworld_meta WHERE name = 'version'") == [("1",)]
