@@ -58,10 +58,10 @@ class Server:
         self.port = None
         self.process = None
         self._numbers = itertools.count(1)
-        self._user = {}
+        self.user = {}
         if os.geteuid() == 0:  # Postgres refuses to run as root
             user = pwd.getpwnam("nobody")
-            self._user = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+            self.user = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
             if tmp and not all(p.stat().st_mode & 1 for p in (Path(tmp), *Path(tmp).parents)):
                 tmp = None  # such as pytest's folders, which only their owner may enter
         self.dir = Path(tempfile.mkdtemp(prefix="postgres-", dir=tmp)).resolve()
@@ -127,7 +127,7 @@ class Server:
             # Someone else may take a free port before the server does, or borrow ours for a time.
             chosen = self.port
             for _ in range(20):
-                self.port = chosen or _free_port()
+                self.port = chosen or free_port()
                 if self._launch():
                     return self
                 time.sleep(0.1)
@@ -138,9 +138,9 @@ class Server:
 
     def _create(self):
         (self.dir / "password").write_text(self.password)
-        if self._user:
+        if self.user:
             for path in (self.dir, self.dir / "password"):
-                os.chown(path, self._user["user"], self._user["group"])
+                os.chown(path, self.user["user"], self.user["group"])
         # The cheapest way to check a password: SCRAM costs every connection several milliseconds.
         flags = "-D data -U localworld --pwfile=password --auth=md5 -E UTF8 --locale=C --no-sync"
         if self._spawn("initdb", *flags.split()).wait():
@@ -165,7 +165,7 @@ class Server:
             lines = (self.dir / "data/postmaster.pid").read_text().splitlines()
         except FileNotFoundError:
             return False
-        return lines[:1] == [str(self.pid)] and lines[-1].strip() == "ready"
+        return lines[:1] == [str(self.pid)] and lines[-1].strip() in ("ready", "standby")
 
     def _spawn(self, program, *arguments):
         with self.log.open("ab") as log:
@@ -176,11 +176,11 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                **self._user,
+                **self.user,
             )
 
 
-def _free_port():
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

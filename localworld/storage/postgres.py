@@ -1,7 +1,8 @@
 """Postgres's dialect and connections. Importing this module imports psycopg."""
 
+import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -20,6 +21,12 @@ except ImportError as error:
 
 _WAIT_SECONDS = 10
 _MAX_CONNECTIONS = 10
+# As text in other formats, floats lose digits and times cannot be read.
+_FORMATS = "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3"
+_DURABLE = (
+    "SELECT set_config('synchronous_commit', 'on', true) "
+    "WHERE current_setting('synchronous_commit') = 'off'"
+)
 
 POSTGRES = Dialect(
     marker="%s",
@@ -75,7 +82,10 @@ class PostgresDatabase:
 
     @contextmanager
     def atomic(self, tx: Tx) -> Iterator[None]:
+        begins = tx.pgconn.transaction_status == TransactionStatus.IDLE
         with tx.transaction():
+            if begins:
+                tx.execute(_settings_of_transaction(tx), prepare=False)
             yield
             # In both cases psycopg would leave the block as if it had committed.
             if tx.closed:
@@ -128,11 +138,34 @@ class PostgresDatabase:
             yield self._only
 
 
+def _settings_of_transaction(tx: Tx) -> str:
+    """They last no longer, so that they hold through a pooler and leave a caller's session alone.
+
+    Under a stricter isolation, a lost race would be a serialization failure and not a `Conflict`.
+    """
+    isolation = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; " * (tx.isolation_level is None)
+    return isolation + "SET TRANSACTION READ WRITE; " * (tx.read_only is None) + _DURABLE
+
+
+def required_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A URL's options for libpq, so that any text can be sent and a standby is passed over."""
+    chosen = os.environ.get("PGTARGETSESSIONATTRS") or "primary"
+    return {"target_session_attrs": chosen, **given, "client_encoding": "UTF8"}
+
+
+def is_pooled(connection: psycopg.Connection[Any]) -> bool:
+    """A pooler makes up the process ID that it gives a new client."""
+    found = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchall()
+    return bool(found[0][0] != connection.info.backend_pid)
+
+
 def _open_pool(store: Store) -> ConnectionPool[Any]:
     try:
-        options: dict[str, Any] = {"connect_timeout": _WAIT_SECONDS, **conninfo_to_dict(store.url)}
+        options = required_options({"connect_timeout": _WAIT_SECONDS} | conninfo_to_dict(store.url))
         # The pool would only time out, and log the cause.
-        psycopg.connect(**options).close()
+        with psycopg.connect(autocommit=True, **options) as first:
+            if is_pooled(first):  # the next transaction may be in a session without the statement
+                options["prepare_threshold"] = None
     except psycopg.OperationalError as error:
         raise _unavailable(store, error) from None
     except (psycopg.Error, UnicodeError) as error:
@@ -145,12 +178,16 @@ def _open_pool(store: Store) -> ConnectionPool[Any]:
             pool.check()  # a restart broke them all, and the pool backs off after each it tries
             raise
 
+    def configure(connection: psycopg.Connection[Any]) -> None:
+        connection.execute(_FORMATS, prepare=False)
+
     pool: ConnectionPool[Any] = ConnectionPool(
         kwargs={**options, "autocommit": True},
         min_size=1,
         max_size=_MAX_CONNECTIONS,
         timeout=_WAIT_SECONDS,
         reconnect_timeout=_WAIT_SECONDS,  # its pauses double, and would outlast a long outage
+        configure=configure,
         check=check,
         open=True,
     )

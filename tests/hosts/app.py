@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import time
 from contextlib import suppress
 
@@ -46,6 +47,12 @@ def one_at_once(folder, label):
     wait_for_gate(folder)
     time.sleep(0.01)
     note(folder, "end", label)
+
+
+@lw.step(concurrency=1)
+def stubborn(folder, label):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    held.fn(folder, label)
 
 
 @lw.step(rate=(2, 3600))

@@ -7,7 +7,7 @@ import pytest
 
 import localworld as lw
 from tests.harness import PATIENCE, alive, eventually
-from tests.hosts.cluster import holder, types
+from tests.hosts.cluster import Cluster, holder, types
 
 
 def at_once(clients, count, act):
@@ -227,3 +227,48 @@ def test_a_forced_cancel_frees_its_steps_place_in_a_limit(cluster, new_trace):
     doomed.cancel(force=True)
     second.open_gate()
     waiting.result(PATIENCE)
+
+
+def test_a_step_keeps_its_place_in_a_limit_until_it_has_died(cluster, new_trace):
+    first, second = new_trace(), new_trace()
+    (a,) = cluster.add("a")
+    doomed = a.start("fan_out", "stubborn", first.folder)
+    worker = first.wait(1)[0].worker
+    (b,) = cluster.add("b")
+    waiting = b.start("fan_out", "stubborn", second.folder)
+    eventually(lambda: "step_created" in types(waiting))
+    b.get(doomed.id).cancel(force=True)
+    second.wait(1)
+    assert not alive(worker)
+    second.open_gate()
+    waiting.result(PATIENCE)
+
+
+def test_a_limit_holds_whatever_the_database_defaults_to(cluster, postgres, trace):
+    hostile = {"default_transaction_isolation": "repeatable read", "lock_timeout": "1ms"}
+    with postgres.connect() as db:
+        for name, value in hostile.items():
+            db.execute(f"ALTER DATABASE {cluster.store.rpartition('/')[2]} SET {name} = '{value}'")
+    trace.open_gate()
+    runs = at_once(
+        cluster.add("a", "b"),
+        8,
+        lambda client, _: client.start("fan_out", "one_at_once", trace.folder, 5),
+    )
+    for run in runs:
+        run.result(PATIENCE)
+    assert (len(trace.notes()), trace.most_at_once()) == (40, 1)
+    assert not any("storage fails" in host.process.log for host in cluster.hosts.values())
+
+
+def test_worlds_in_two_schemas_keep_apart(project, postgres, postgres_url, new_trace):
+    with postgres.connect(postgres_url.rpartition("/")[2]) as db:
+        db.execute('CREATE SCHEMA one; CREATE SCHEMA "Two"')
+    cluster, kept, ended = Cluster(project, postgres_url, lease_scale=100), new_trace(), new_trace()
+    (one,) = cluster.add("a", store=f"{postgres_url}?options=-csearch_path%3Done")
+    (two,) = cluster.add("b", store=f"{postgres_url}?options=-csearch_path%3D%22Two%22")
+    run = one.start("fan_out", "held", kept.folder, 3, id="same")
+    kept.wait(1)
+    assert two.start("chain", ended.folder, "", 2, id="same").result(PATIENCE) == 2
+    kept.open_gate()
+    assert run.result(PATIENCE) == ["a"] * 3

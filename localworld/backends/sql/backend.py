@@ -120,10 +120,15 @@ class SqlBackend(Backend):
             )
         return version != str(schema.VERSION)
 
-    def upgrade(self) -> None:
-        """Before any record is written, so that an older localworld refuses them all."""
-        query = "UPDATE localworld_meta SET value = ? WHERE name = 'version' AND value <> ?"
-        self.db.rows(query, str(schema.VERSION), str(schema.VERSION))
+    def upgrade(self) -> bool:
+        """Before any record is written, so that an older localworld refuses them all.
+
+        False if there was nothing to do.
+        """
+        if is_older := self._require_schema(True, None):
+            query = "UPDATE localworld_meta SET value = ? WHERE name = 'version'"
+            self.db.rows(query, str(schema.VERSION))
+        return is_older
 
     def _write(self, changes: Sequence[Change], host_of: Callable[[str], str | None]) -> None:
         """Within a transaction. The commits to one run are saved as one."""

@@ -54,9 +54,6 @@ class Claims:
     def own(self) -> list[Delivery]:
         return self._load(self._db.rows(_SELECT + "host = ?", self._host))
 
-    def of_others(self, name: str) -> list[Delivery]:
-        return self._load(self._db.rows(_SELECT + "host <> ? AND name = ?", self._host, name))
-
     def is_anothers(self, delivery_id: str) -> bool:
         return bool(self._db.rows(_SELECT + "id = ? AND host <> ?", delivery_id, self._host))
 

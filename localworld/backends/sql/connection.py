@@ -10,11 +10,12 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from localworld.backends.sql import schema
+from localworld.backends.sql import schema, session
 from localworld.backends.sql.batch import FOR_ALL_ROWS
 from localworld.backends.sql.pipeline import Call, Pipeline
 from localworld.errors import Conflict, InvalidInput, Unavailable
 from localworld.storage import PostgresStorage
+from localworld.storage.postgres import required_options
 from localworld.stores import Store
 
 _DEFAULTS = {"connect_timeout": 4, "keepalives_idle": 5, "tcp_user_timeout": 10_000}
@@ -44,7 +45,8 @@ class PostgresConnection:
     Within a transaction, statements whose rows are of no interest wait for the next round trip.
     """
 
-    def __init__(self, store: Store, name: str, setup: str) -> None:
+    def __init__(self, store: Store, home: session.Home, name: str, setup: str) -> None:
+        self.home = home
         self.in_transaction = False
         self._store = store
         self._name = name
@@ -81,16 +83,17 @@ class PostgresConnection:
             given = conninfo_to_dict(store.url)
         except psycopg.Error as error:
             raise InvalidInput(f"{store.shown} is not valid: {store.scrub(str(error))}") from None
-        settings: Any = (
-            _DEFAULTS | given | {"application_name": self._name, "client_encoding": "UTF8"}
-        )
+        options: Any = _DEFAULTS | required_options(given) | {"application_name": self._name}
         try:
             with self.guard():
-                self._raw = psycopg.connect(autocommit=True, **settings)
-                self._raw.execute(self._setup.encode(), prepare=False)
+                self._raw = psycopg.connect(autocommit=True, **options)
+                session.prepare(self._raw, options, store, self.home, self._setup)
                 self._pipeline = Pipeline(self._raw)
         except Unavailable:
             self._failed_at = time.monotonic()
+            raise
+        except BaseException:
+            self.close()
             raise
 
     @contextmanager

@@ -23,7 +23,7 @@ CUT_OFF_SECONDS = 6.0  # without a renewal, a host kills its steps before others
 IDLE_IN_TRANSACTION_SECONDS = 4.0  # or a frozen host would hold its locks for ever
 
 NOW = "extract(epoch FROM clock_timestamp())::float8"
-NOTIFY = "SELECT pg_notify('localworld', ?)"
+NOTIFY = "SELECT pg_notify(?, ?)"
 EVERYTHING = ("everything", None)  # any news may have been missed
 _LONGEST_NOTICE_BYTES = 7000  # Postgres takes 8,000
 _RECONNECT_SECONDS = 0.25
@@ -113,7 +113,7 @@ class Lease:
         self._bell.close()
 
     def _listen(self) -> None:
-        self._db.rows("LISTEN localworld")
+        self._db.rows(f"LISTEN {self._db.home.channel}")
         self._listening = self._db.raw
         # The others may have been cut off too, and need time to renew.
         self._expires_others_from = time.monotonic() + LEASE_SECONDS
@@ -177,12 +177,13 @@ class Lease:
             )
             db.rows(
                 f"WITH gone AS (DELETE FROM localworld_hosts WHERE id = ? AND seen_at < {NOW} - ? "
-                "RETURNING id) UPDATE localworld_deliveries SET host = NULL FROM gone "
+                "RETURNING id), freed AS (DELETE FROM localworld_places USING gone "
+                "WHERE host = gone.id) UPDATE localworld_deliveries SET host = NULL FROM gone "
                 "WHERE host = gone.id",
                 host,
                 LEASE_SECONDS,
             )
-            db.rows(NOTIFY, next(notices("", [EVERYTHING])))
+            db.rows(NOTIFY, db.home.channel, next(notices("", [EVERYTHING])))
 
     def _lapse(self) -> None:
         if not self.lapsed and self._on_cut_off:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from localworld.backends.sql.connection import PostgresConnection
@@ -46,8 +46,10 @@ class LockedRun(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _number(name: str) -> int:
-    digest = hashlib.blake2b(name.encode(), digest_size=8, person=b"localworld").digest()
+def _number(world: bytes, name: str) -> int:
+    digest = hashlib.blake2b(
+        name.encode(), digest_size=8, person=b"localworld", salt=world
+    ).digest()
     return int.from_bytes(digest) >> 1
 
 
@@ -59,12 +61,13 @@ def take(
     All hosts wait for locks in one order, so none deadlock.
     """
     run_ids = [name for name in (*awaited, *if_free) if name and name[0] != "\n"]
-    calls: list[Call] = [(_WAIT, (number,)) for number in sorted(map(_number, awaited))]
+    db.begin()  # which connects, and so finds the schema
+    number = partial(_number, db.home.key)
+    calls: list[Call] = [(_WAIT, (each,)) for each in sorted(map(number, awaited))]
     if if_free:
-        calls.append((_TRY, ([_number(name) for name in if_free],)))
+        calls.append((_TRY, ([number(name) for name in if_free],)))
     if run_ids:
         calls.append((_READ, (run_ids, [key_column((run_id,)) for run_id in run_ids])))
-    db.begin()
     answers = db.exchange(*calls)
     runs = dict(zip(run_ids, map(LockedRun._make, answers.pop() if run_ids else ()), strict=True))
     tried = zip(if_free, answers.pop() if if_free else (), strict=True)

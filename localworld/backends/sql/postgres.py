@@ -7,16 +7,18 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, cast
 
 from localworld.backends.interface import LAST_NUMBER, Change, R, RunFilter, number_in
-from localworld.backends.sql import lease, locks, schema
+from localworld.backends.sql import lease, locks, schema, session
 from localworld.backends.sql.backend import Row, SqlBackend
 from localworld.backends.sql.claims import Claims
 from localworld.backends.sql.connection import PostgresConnection
 from localworld.backends.sql.known import KnownRun, KnownRuns
 from localworld.backends.sql.lease import DatabaseClock, Lease, News
 from localworld.backends.sql.locks import LockedRun
+from localworld.backends.sql.places import Places
 from localworld.backends.sql.roster import Roster
 from localworld.errors import CorruptRecord, InUse, LocalWorldError, Unavailable
 from localworld.frames import Message
@@ -59,16 +61,18 @@ class PostgresBackend(SqlBackend):
         idle = int(lease.IDLE_IN_TRANSACTION_SECONDS * 1000)
         setup = f"SET idle_in_transaction_session_timeout = {idle}; SET jit = off; "
         setup += f"SET enable_seqscan = off; {_PLAN_ONCE}; {_DURABLE}"
-        self.db = PostgresConnection(store, self.host, setup)
+        self._connection = partial(PostgresConnection, store, session.Home(), self.host)
+        self.db = self._connection(setup)
+        self.places = Places(self.db, self.host)
         self.claims = Claims(self.db, self.host, self.deliveries_in)
-        self.roster = Roster(PostgresConnection(store, self.host, _FLEETING), self.host)
+        self.roster = Roster(self._connection(_FLEETING), self.host)
         self.locked: set[str] = set()
         self._rows: dict[str, Row] = {}  # of locked runs
         self._found: dict[str, LockedRun] = {}
         self._new_number: int | None = None
         self._known = KnownRuns()
         self._ending: dict[tuple[str, int], bytes] = {}  # of the run that was read last
-        self._blobs = PostgresConnection(store, self.host, _DURABLE)
+        self._blobs = self._connection(_DURABLE)
         self._blobs_turn = threading.Lock()
         self._lease: Lease | None = None
         self._is_host = False
@@ -76,12 +80,15 @@ class PostgresBackend(SqlBackend):
     def open(self, *, read_only: bool = False) -> None:
         script = schema.TABLES.format(text='TEXT COLLATE "C"', bytes="BYTEA")
         try:
+            if not read_only:
+                with self.db.guard():
+                    session.require_writable(self.db.raw, self.store)
             self.lock(["\nschema"])
             query = "SELECT 1 FROM pg_tables WHERE tablename = 'localworld_meta' "
             exists = bool(self.db.rows(query + "AND schemaname = current_schema()"))
             if read_only:
                 self._require_schema(exists, None)
-            elif self._require_schema(exists, f"{script};{schema.HOST_TABLES}"):
+            elif self._require_schema(exists, f"{script};{schema.HOST_TABLES};{schema.PLACES}"):
                 self._refuse_older_hosts()
                 self.upgrade()
             self.commit_round([])
@@ -89,6 +96,11 @@ class PostgresBackend(SqlBackend):
         except BaseException:
             self.close()
             raise
+
+    def upgrade(self) -> bool:
+        if upgraded := super().upgrade():
+            self.db.rows(schema.PLACES)
+        return upgraded
 
     def _refuse_older_hosts(self) -> None:
         """They could not read what this version writes, and do not take its locks."""
@@ -110,7 +122,7 @@ class PostgresBackend(SqlBackend):
             for db in (self.db, self._blobs, self.roster.db):
                 db.interrupt()
 
-        db = PostgresConnection(self.store, self.host, _FLEETING)
+        db = self._connection(_FLEETING)
         self._is_host = on_cut_off is not None
         self._lease = Lease(self.host, db, self.clock, on_news, cut_off if on_cut_off else None)
         self._lease.start()
@@ -270,7 +282,7 @@ class PostgresBackend(SqlBackend):
             if released:
                 self.claims.release(released)
             for notice in lease.notices(self.host, news):
-                self.db.defer(lease.NOTIFY, notice)
+                self.db.defer(lease.NOTIFY, self.db.home.channel, notice)
             self.db.commit()
             self._known.learn(changes, self._found)
         except CorruptRecord as damage:

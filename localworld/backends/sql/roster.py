@@ -26,7 +26,8 @@ class Roster:
 
     def announce(self, news: News, *first: Call) -> None:
         """The calls and the news are one transaction."""
-        self.db.exchange(*first, (lease.NOTIFY, list(lease.notices(self._host, [news]))))
+        notice = (self.db.home.channel, *lease.notices(self._host, [news]))
+        self.db.exchange(*first, (lease.NOTIFY, notice))
 
     def publish(self, status: Message) -> None:
         query = "UPDATE localworld_hosts SET status = ? WHERE id = ?"
@@ -42,6 +43,7 @@ class Roster:
 
     def resign(self) -> None:
         self.db.rows("UPDATE localworld_deliveries SET host = NULL WHERE host = ?", self._host)
+        self.db.rows("DELETE FROM localworld_places WHERE host = ?", self._host)
         self.db.rows("DELETE FROM localworld_hosts WHERE id = ?", self._host)
         self.announce(lease.EVERYTHING)
 

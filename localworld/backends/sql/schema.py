@@ -6,7 +6,7 @@ from typing import Any
 from localworld.model.records import Key, Run
 
 VERSION = 2
-OLDEST_VERSION = 1  # the same tables. Its records have no checksums, and are read as they are
+OLDEST_VERSION = 1  # it lacks `PLACES`. Its records have no checksums, and are read as they are
 
 # The state store makes this table. These fields of the view have a column too, to be searched by.
 RUNS: dict[str, Any] = {
@@ -55,6 +55,12 @@ CREATE SEQUENCE localworld_run_numbers;
 CREATE TABLE localworld_hosts (id TEXT PRIMARY KEY, seen_at DOUBLE PRECISION NOT NULL, status TEXT);
 CREATE UNLOGGED TABLE localworld_questions (
     id TEXT PRIMARY KEY, asked_at DOUBLE PRECISION NOT NULL, body BYTEA NOT NULL, answer BYTEA
+)
+"""
+
+PLACES = """
+CREATE TABLE IF NOT EXISTS localworld_places (
+    name TEXT COLLATE "C", host TEXT, taken INTEGER NOT NULL, PRIMARY KEY (name, host)
 )
 """
 

@@ -122,6 +122,8 @@ class Host(Coordinator):
         super()._advance()
         self.queue.keeps_waiting = self._claims
         self.queue.keeps_io_steps = self.steps.io_steps < dispatch.MAX_IO_STEPS
+        if self._limits.unpublished and not self.ledger.refusal:
+            self.ledger.begin()  # the end of a step that outlived its run changes nothing else
         if self.queue.has_surplus and not self.ledger.refusal:
             self.ledger.begin()
             self.ledger.patient = False  # other hosts may have room for it

@@ -8,7 +8,7 @@ from localworld.backends.sql.postgres import PostgresBackend
 from localworld.coordinator.ledger import Ledger
 from localworld.coordinator.sharing.queue import SharedQueue
 from localworld.errors import Conflict, LocalWorldError, Unavailable
-from localworld.model.records import Run, Step, StepStatus
+from localworld.model.records import Run
 from localworld.reactor import Reactor
 
 _RECENT_SECONDS = 0.02
@@ -21,9 +21,6 @@ def _news_in(commit: Commit) -> Iterator[News]:
         yield ("ended" if run and not run.live else "changed", run_id)
     if run and run.steps_stopping:
         yield ("stopping", run_id)
-    for step in commit.records.values():
-        if isinstance(step, Step) and step.execution and step.status is not StepStatus.RUNNING:
-            yield from [("freed", None)] if "concurrency" in step.options else ()
 
 
 class SharedLedger(Ledger):
@@ -33,6 +30,7 @@ class SharedLedger(Ledger):
     def __init__(self, backend: PostgresBackend, queue: SharedQueue, reactor: Reactor) -> None:
         super().__init__(backend, queue, reactor)
         self.on_own_news: Callable[[list[News]], object] = lambda _: None
+        self.before_commit: Callable[[], object] = lambda: None
         self._recent: dict[str, float] = {}  # runs by when this host last changed or claimed them
 
     def _start_round(self) -> None:
@@ -105,6 +103,11 @@ class SharedLedger(Ledger):
         self.announce(*(("work", one.lane) for one in offered if one.not_before <= now))
         if times := [one.not_before for one in offered if one.not_before > now]:
             self.announce(("due", min(times)))
+        try:
+            self.before_commit()
+        except Unavailable:
+            self.backend.end_round()
+            raise
         news, self._news = list(self._news), {}
         self._views.clear()  # once the locks are gone, others may change any of it
         self._events.clear()

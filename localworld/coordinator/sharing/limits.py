@@ -5,7 +5,7 @@ import math
 from localworld.coordinator.limits import Limits
 from localworld.coordinator.queue import UNWANTED
 from localworld.coordinator.sharing.ledger import SharedLedger
-from localworld.model.records import Delivery, Step, StepStatus
+from localworld.model.records import Delivery
 
 
 class SharedLimits(Limits):
@@ -14,6 +14,9 @@ class SharedLimits(Limits):
     def reset(self) -> None:
         super().reset()
         self.barred: dict[tuple[str, str], float] = {}  # by lane and name, until when
+        self.unpublished = set(self._steps)  # the names whose places other hosts have not been told
+        self._freed = set(self._steps)
+        self._ledger.before_commit = self._publish
 
     def holds_back(self, delivery: Delivery) -> bool:
         if not self.lock(delivery):
@@ -30,9 +33,20 @@ class SharedLimits(Limits):
 
     def step_runs(self, delivery: Delivery, running: bool) -> None:
         super().step_runs(delivery, running)
-        # No commit tells of the end of a step that outlived its run.
-        if not running and self.barred.get(bar := (delivery.lane, str(delivery.name))) == math.inf:
-            self.barred[bar] = 0.0
+        if "concurrency" in (delivery.options or {}):
+            self.unpublished.add(delivery.name)
+            if not running:
+                self._freed.add(delivery.name)
+
+    def _publish(self) -> None:
+        """A step's start is in the same commit, under the lock of its limit."""
+        while self.unpublished:
+            name = self.unpublished.pop()
+            taken = len(self._steps[name])
+            self._ledger.backend.places.put(str(name), taken)
+            if name in self._freed:
+                self._ledger.announce(("freed", None))
+        self._freed.clear()
 
     def lift(self, *, freed: bool) -> set[str]:
         """Drop the bars that are over, and give their lanes."""
@@ -49,7 +63,5 @@ class SharedLimits(Limits):
         return {lane for lane, _ in over}
 
     def _running_steps(self, delivery: Delivery) -> int:
-        elsewhere = self._ledger.backend.claims.of_others(str(delivery.name))
-        steps = (self._ledger.get(Step, one.run_id, str(one.subject)) for one in elsewhere)
-        running = sum(step is not None and step.status is StepStatus.RUNNING for step in steps)
-        return running + super()._running_steps(delivery)
+        elsewhere = self._ledger.backend.places.of_others(str(delivery.name))
+        return elsewhere + super()._running_steps(delivery)
