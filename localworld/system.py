@@ -4,8 +4,10 @@ Those that a reaper needs are in `workers/lineage.py`.
 """
 
 import ctypes
+import errno
 import fcntl
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +15,12 @@ from contextlib import contextmanager, suppress
 LINUX = sys.platform == "linux"
 MAXRSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
+KERNEL = tuple(map(int, re.findall("[0-9]+", os.uname().release)[:2])) if LINUX else ()
+
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")  # an option of the kernel
+_NETWORK = {"nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "webdav"} | {
+    f"fuse.{name}" for name in ("sshfs", "s3fs", "gcsfuse", "rclone", "goofys")
+}
 
 
 def path_of(dir_fd: int) -> str:
@@ -37,13 +44,59 @@ def socket_address(dir_fd: int, name: str) -> Iterator[str]:
         yield f"{short}/to/{name}"
 
 
+def sync_file(fd: int, *, data_only: bool = False) -> None:
+    """Make a file's content or a folder's names durable. `os.fsync` alone does not on macOS."""
+    if not flush_drive(fd):
+        (getattr(os, "fdatasync", os.fsync) if data_only else os.fsync)(fd)
+
+
+def has_full_fsync() -> bool:
+    """Whether what `os.fsync` wrote may stay in the drive's cache until `flush_drive`."""
+    return hasattr(fcntl, "F_FULLFSYNC")
+
+
+def flush_drive(fd: int) -> bool:
+    """Sync the file, and empty its drive's cache. False where there is no such call."""
+    if not has_full_fsync():
+        return False
+    try:
+        fcntl.fcntl(fd, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009
+    except OSError as error:
+        if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
+            raise
+        return False
+    return True
+
+
+def can_sync_filesystem() -> bool:
+    """Before Linux 5.8, `syncfs` succeeds even if a file could not be written."""
+    return LINUX and KERNEL >= (5, 8)
+
+
 def sync_filesystem(fd: int) -> bool:
     """Sync the whole file system that holds `fd`. False if files must be synced one by one."""
-    if not LINUX:
+    if not can_sync_filesystem():
         return False
     if ctypes.CDLL(None, use_errno=True).syncfs(fd):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    if KERNEL < (5, 17):  # there it drops a failure of the file system's own journal
+        os.fsync(fd)
     return True
+
+
+def network_filesystem(path: str) -> str | None:
+    """The type of the file system that holds `path`, if it is known to be on another machine."""
+    import psutil
+
+    with suppress(OSError):
+        path = os.path.realpath(path)
+        mounts = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
+        above = [point for point in mounts if f"{path}/".startswith(f"{point.rstrip('/')}/")]
+        point = max(above, key=len, default="")
+        # The devices differ if a later mount has covered that one.
+        if mounts.get(point) in _NETWORK and os.stat(point).st_dev == os.stat(path).st_dev:
+            return str(mounts[point])
+    return None
 
 
 def available_cpus(root: str = "/") -> int:

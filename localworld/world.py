@@ -12,7 +12,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from localworld.backends.interface import Backend
-from localworld.backends.opening import backend_at, directory_of, open_directory
+from localworld.backends.opening import (
+    backend_at,
+    directory_of,
+    open_directory,
+    refuse_network_filesystem,
+)
 from localworld.client.groups import Groups
 from localworld.clock import Clock
 from localworld.config import Config
@@ -87,6 +92,8 @@ class World(Groups):
                 raise Closed("the World is closed; open a new one")
             if self._service:
                 return
+            if self._dir_fd is not None:
+                refuse_network_filesystem(self.config, self._dir_fd)
             backend = backend_at(self.config, self._dir_fd)
             backend.open()
             stack.callback(backend.close)

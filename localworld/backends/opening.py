@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from localworld import system
 from localworld.backends.files import Disk, FilesBackend
 from localworld.backends.interface import Backend
 from localworld.config import Config
@@ -38,9 +39,20 @@ def _make_directory(path: str) -> None:
         with suppress(PermissionError):  # a folder that we may write to, but not list
             parent_fd = os.open(parent, os.O_RDONLY)
             try:
-                os.fsync(parent_fd)
+                system.sync_file(parent_fd)
             finally:
                 os.close(parent_fd)
+
+
+def refuse_network_filesystem(config: Config, dir_fd: int) -> None:
+    """For serving. A World there can still be read, migrated and verified, as a backup must be."""
+    if kind := system.network_filesystem(system.path_of(dir_fd)):
+        shown = parse_store(config.store).shown if config.store else os.fspath(config.dir)
+        raise InvalidInput(
+            f"{shown} is on a network file system ({kind}), where locks and syncs cannot be "
+            "relied on. Keep the World on a local disk, to which `localworld migrate` can move "
+            "it, or in Postgres"
+        )
 
 
 def backend_at(config: Config, dir_fd: int | None) -> Backend:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from localworld import system
 from localworld.backends.opening import open_directory
 from localworld.config import Config
 from localworld.errors import InvalidInput, NotFound, Refused, Unavailable
@@ -45,6 +46,8 @@ def back_up(config: Config, dest: str) -> BackedUp:
 def _copy_sqlite(store: Store, target: Path, *, into: bool) -> BackedUp:
     import sqlite3
 
+    from localworld.storage.sqlite import connect
+
     source = Path(str(store.path))
     if not source.is_file():
         raise NotFound(f"there is no World at {source}")
@@ -58,7 +61,7 @@ def _copy_sqlite(store: Store, target: Path, *, into: bool) -> BackedUp:
             raise Refused(f"{left} is in the way; remove it, or name another place")
     with ExitStack() as stack:
         try:
-            old = stack.enter_context(closing(sqlite3.connect(source, 30)))
+            old = stack.enter_context(closing(connect(source)))
             query = "SELECT 1 FROM sqlite_master WHERE name = 'localworld_meta'"
             if not old.execute(query).fetchall():
                 raise NotFound(f"there is no World in {source}")
@@ -66,11 +69,10 @@ def _copy_sqlite(store: Store, target: Path, *, into: bool) -> BackedUp:
             stack.callback(os.close, folder)
             partial.touch(0o600, exist_ok=False)
             stack.callback(partial.unlink, missing_ok=True)
-            with closing(sqlite3.connect(partial)) as new:
-                new.execute("PRAGMA synchronous = FULL")
+            with closing(connect(partial)) as new:
                 old.backup(new)  # in one step: one read transaction, which holds up no writer
         except sqlite3.Error as error:
             raise Unavailable(f"cannot copy {source} to {target}: {error}") from None
         partial.rename(target)
-        os.fsync(folder)
+        system.sync_file(folder)
     return BackedUp(str(target), target.stat().st_size)

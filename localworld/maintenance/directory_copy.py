@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from localworld.backends.files import Disk, FilesBackend, snapshot, version
-from localworld.backends.files.layout import TEMP
+from localworld.backends.files.layout import TEMP, with_parents
 from localworld.backends.files.shelf import FilesShelf
 from localworld.backends.opening import open_directory
 from localworld.maintenance.moment import held_still
@@ -37,7 +37,7 @@ def copy_directory(source: Disk, target: Path) -> int:
             raise
         for name in set(os.listdir(work)) - _LEFT_OUT - {_STAMP}:
             os.rename(f"{work}/{name}", target / name)
-        disk.sync_all()
+        disk.sync_everything(lambda: with_parents(_files(str(target))))
         os.rename(f"{work}/{_STAMP}", target / _STAMP)
         disk.remove_tree(INCOMPLETE)
         disk.sync(".")

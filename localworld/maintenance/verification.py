@@ -139,7 +139,6 @@ def _tables(config: Config, stack: ExitStack, repair: bool) -> Shelf:
     if isinstance(backend, SQLiteBackend):
         if repair:
             backend.db.rows("PRAGMA query_only = OFF")
-            backend.db.rows("PRAGMA synchronous = FULL")
         else:
             backend.db.rows("BEGIN")
         return SqlShelf(backend, backend.db.transaction)

@@ -13,6 +13,7 @@ from localworld.storage.dialect import Dialect, Tx
 from localworld.stores import parse_store
 
 _BUSY_SECONDS = 30
+_OLDEST_LIBRARY = (3, 24)  # for ON CONFLICT
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 SQLITE = Dialect(
@@ -126,11 +127,27 @@ class SQLiteDatabase:
 
     def _connect(self) -> sqlite3.Connection:
         try:
-            return sqlite3.connect(
-                self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            return connect(self._path)
         except sqlite3.Error as error:
             raise Unavailable(f"cannot open {self._path!r}: {error}") from None
+
+
+def connect(path: str | os.PathLike[str]) -> sqlite3.Connection:
+    """In autocommit mode, and with durable commits whatever the library's build defaults to."""
+    if sqlite3.sqlite_version_info < _OLDEST_LIBRARY:
+        raise UsageError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and localworld needs "
+            f"{'.'.join(map(str, _OLDEST_LIBRARY))} or later"
+        )
+    connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    try:
+        # As FULL, but without WAL it also syncs the removal of the journal, which is the commit.
+        connection.execute("PRAGMA synchronous = EXTRA")
+        connection.execute("PRAGMA fullfsync = ON")  # or macOS leaves data in the drive's cache
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def _autocommits(tx: Tx) -> bool:

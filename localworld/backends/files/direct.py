@@ -81,9 +81,10 @@ class DirectMode:
         tree = self._reader.tree
         tree.forget_listings()
         try:
-            self._disk.sync_all()  # the repair goes by what it reads, so that must be durable
-            folders = {folder for folder, _, _ in (*plan.before, plan.point, *plan.after)}
-            self._write(without_temporary_files(sorted(folders)))
+            folders = sorted({folder for folder, _, _ in (*plan.before, plan.point, *plan.after)})
+            # The repair goes by what it reads, so that must be durable.
+            self._disk.sync_everything(lambda: layout.with_parents(folders))
+            self._write(without_temporary_files(folders))
             folder, name, data = plan.point
             if tree.read(folder, name) == data:
                 self._write(plan.after)

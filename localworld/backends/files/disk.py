@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from localworld import system
@@ -11,7 +11,6 @@ from localworld.backends.files.lock import WorldLock
 from localworld.backends.files.snapshot import Snapshot
 
 _PAGE_BYTES = 4096
-_sync_data = getattr(os, "fdatasync", os.fsync)
 
 
 class Disk:
@@ -99,7 +98,7 @@ class Disk:
             done += os.pwrite(handle, memoryview(data)[done:], offset + done)
 
     def sync_data(self, handle: int) -> None:
-        _sync_data(handle)
+        system.sync_file(handle, data_only=True)
 
     def close(self, handle: int) -> None:
         os.close(handle)
@@ -159,14 +158,32 @@ class Disk:
 
     def sync(self, path: str) -> None:
         """A file's content, or a folder's names."""
+        self._sync(path, system.sync_file)
+
+    def sync_each(self, paths: Iterable[str]) -> None:
+        """Not a primitive: `sync` of those that exist. On macOS they share one flush."""
+        shared = system.has_full_fsync()
+        for path in paths:
+            with suppress(FileNotFoundError):
+                self._sync(path, os.fsync) if shared else self.sync(path)
+        if shared:
+            self.sync(".")
+
+    def _sync(self, path: str, call: Callable[[int], None]) -> None:
         fd = os.open(path, os.O_RDONLY, dir_fd=self._root)
         try:
-            os.fsync(fd)
+            call(fd)
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # not all can sync a folder
                 raise
         finally:
             os.close(fd)
+
+    def sync_everything(self, unsynced: Callable[[], Iterable[str]]) -> None:
+        """Not a primitive: `sync_all`, and where that reports no failure, `sync_each` too."""
+        self.sync_all()
+        if not system.can_sync_filesystem():
+            self.sync_each(unsynced())
 
     def sync_all(self) -> None:
         if not system.sync_filesystem(self._root):

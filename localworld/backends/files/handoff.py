@@ -32,7 +32,7 @@ def _parse(data: bytes) -> list[Write]:
     match orjson.loads(data):
         case {"writes": list(rows), **others}:
             if unknown := others.keys() - {checksums.FIELD}:
-                raise ValueError(f"unknown field {min(unknown)!r}")
+                raise ValueError(f"unknown field {unknown.pop()!r}")
             if others and not checksums.is_untouched(data):
                 raise ValueError(f"it {checksums.MISMATCH}")
             return [_write(row) for row in rows]

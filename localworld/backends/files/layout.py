@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from localworld.backends import serial
@@ -82,6 +82,16 @@ def stem(name: str) -> str:
 
 def path(folder: str, name: str) -> str:
     return name if folder == ROOT else f"{folder}/{name}"
+
+
+def with_parents(paths: Iterable[str]) -> list[str]:
+    """These, and every folder above them."""
+    found = {ROOT}
+    for each in paths:
+        while each and each not in found:
+            found.add(each)
+            each = each.rpartition("/")[0]
+    return sorted(found)
 
 
 def run_place(run_stem: str) -> Place:

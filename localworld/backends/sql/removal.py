@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 ROWS_PER_BATCH = 2000
 _ROWS_PER_BLOB = 100  # what one counts as
 
-_ERASE_RECORDS = (
-    "DELETE FROM localworld_records WHERE (kind, key) IN (SELECT kind, key FROM localworld_records "
-    "WHERE run_id = ? AND kind <> 'Removal' LIMIT ?) RETURNING 1"
-)
+_RECORDS = "SELECT kind, key FROM localworld_records WHERE run_id = ? AND kind <> 'Removal' LIMIT ?"
+# Counted first, since SQLite has no RETURNING before 3.35.
+_COUNT_RECORDS = f"SELECT count(*) FROM ({_RECORDS}) AS batch"
+_ERASE_RECORDS = f"DELETE FROM localworld_records WHERE (kind, key) IN ({_RECORDS})"
 _ERASE_BLOB = "DELETE FROM localworld_payloads WHERE run_id = ? AND name = ?"
 
 
@@ -50,7 +50,9 @@ def erase(db: "Connection", removals: Sequence[Removal]) -> None:
         query = "DELETE FROM localworld_events WHERE run_id = ? AND slot BETWEEN ? AND ?"
         db.rows(query, run_id, left + 1, removal.events)
         room -= removal.events - left
-        room -= len(db.rows(_ERASE_RECORDS, run_id, room))
+        if count := db.rows(_COUNT_RECORDS, run_id, room)[0][0]:
+            db.rows(_ERASE_RECORDS, run_id, count)
+            room -= count
         blobs = list(removal.blobs)
         while blobs and room > 0:
             db.rows(_ERASE_BLOB, run_id, blobs.pop())

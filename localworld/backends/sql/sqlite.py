@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any
@@ -13,18 +14,16 @@ from localworld.backends.sql.backend import SqlBackend
 from localworld.errors import CorruptRecord, NotFound, StorageVersionError, Unavailable
 from localworld.model.records import Note
 from localworld.storage import SQLiteStorage
+from localworld.storage.sqlite import connect
 from localworld.stores import Store
-
-_BUSY_SECONDS = 30.0  # a large payload is written through a connection of its own
 
 
 class _Connection:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, writing: threading.Lock) -> None:
         self._path = path
+        self._writing = writing
         with self.guard():
-            self.raw = sqlite3.connect(
-                path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            self.raw = connect(path)
         self.tx = self.raw
         self.states: Any = SQLiteStorage(self.raw, **schema.RUNS)
 
@@ -50,13 +49,14 @@ class _Connection:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self.rows("BEGIN IMMEDIATE")
-        try:
-            yield
-            self.rows("COMMIT")
-        finally:
-            if self.raw.in_transaction:
-                self.rows("ROLLBACK")
+        with self._writing:
+            self.rows("BEGIN IMMEDIATE")
+            try:
+                yield
+                self.rows("COMMIT")
+            finally:
+                if self.raw.in_transaction:
+                    self.rows("ROLLBACK")
 
     def close(self) -> None:
         self.raw.close()
@@ -70,6 +70,9 @@ class SQLiteBackend(SqlBackend):
         self._path = str(store.path)
         self._disk = disk
         self._owned = ExitStack()
+        # A commit checkpoints after it has let go of SQLite's own lock. Before SQLite 3.51.3,
+        # another connection's commit at that moment can corrupt the file (the WAL-reset bug).
+        self._writing = threading.Lock()
         self._last_number = 0
 
     def open(self, *, read_only: bool = False) -> None:
@@ -83,14 +86,13 @@ class SQLiteBackend(SqlBackend):
                     os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
             except OSError as error:
                 raise Unavailable(f"cannot open {self._path}: {error.strerror}") from None
-            self.db = db = owned.enter_context(closing(_Connection(self._path)))
+            self.db = db = owned.enter_context(closing(_Connection(self._path, self._writing)))
             exists = bool(db.rows("SELECT 1 FROM sqlite_master WHERE name = 'localworld_meta'"))
             is_older = (exists or read_only) and self._require_schema(exists, None)
             if read_only:
                 db.rows("PRAGMA query_only = ON")
             else:
                 db.rows("PRAGMA journal_mode = WAL")
-                db.rows("PRAGMA synchronous = FULL")
             if not exists:
                 with db.transaction():
                     self._require_schema(False, schema.TABLES.format(text="TEXT", bytes="BLOB"))
@@ -105,7 +107,8 @@ class SQLiteBackend(SqlBackend):
         with self.db.transaction():
             for table in schema.DATA_TABLES:
                 self.db.rows(f"DELETE FROM localworld_{table}")
-        self.db.rows("VACUUM")
+        with self._writing:
+            self.db.rows("VACUUM")
         self._last_number = 0
 
     def commit(self, changes: Sequence[Change]) -> None:
@@ -130,6 +133,5 @@ class SQLiteBackend(SqlBackend):
 
     @contextmanager
     def _blob_connection(self) -> Iterator[_Connection]:
-        with closing(_Connection(self._path)) as db:
-            db.rows("PRAGMA synchronous = FULL")
+        with self._writing, closing(_Connection(self._path, self._writing)) as db:
             yield db

@@ -54,7 +54,8 @@ def test_sqlite_is_private_and_syncs_each_commit_to_its_log(backend, open_backen
     backend = open_backend()  # synchronous is a setting of the connection, not of the file
     backend.commit(story())
     assert backend.db.rows("PRAGMA journal_mode") == [("wal",)]
-    assert backend.db.rows("PRAGMA synchronous") == [(2,)]
+    assert backend.db.rows("PRAGMA synchronous") == [(3,)]
+    assert backend.db.rows("PRAGMA fullfsync") == [(1,)]
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}
     files = dict.fromkeys(["world.db", "world.db-wal", "world.db-shm"], 0o600)
     assert modes == files | {"world.db-run": 0o700}
