@@ -37,7 +37,8 @@ def copy_directory(source: Disk, target: Path) -> int:
             raise
         for name in set(os.listdir(work)) - _LEFT_OUT - {_STAMP}:
             os.rename(f"{work}/{name}", target / name)
-        disk.sync_everything(lambda: with_parents(_files(str(target))))
+        disk.sync_all()
+        disk.confirm_synced(lambda: with_parents(_files(str(target))))
         os.rename(f"{work}/{_STAMP}", target / _STAMP)
         disk.remove_tree(INCOMPLETE)
         disk.sync(".")

@@ -82,8 +82,8 @@ class DirectMode:
         tree.forget_listings()
         try:
             folders = sorted({folder for folder, _, _ in (*plan.before, plan.point, *plan.after)})
-            # The repair goes by what it reads, so that must be durable.
-            self._disk.sync_everything(lambda: layout.with_parents(folders))
+            self._disk.sync_all()  # the repair goes by what it reads, so that must be durable
+            self._disk.confirm_synced(lambda: layout.with_parents(folders))
             self._write(without_temporary_files(folders))
             folder, name, data = plan.point
             if tree.read(folder, name) == data:

@@ -179,9 +179,8 @@ class Disk:
         finally:
             os.close(fd)
 
-    def sync_everything(self, unsynced: Callable[[], Iterable[str]]) -> None:
-        """Not a primitive: `sync_all`, and where that reports no failure, `sync_each` too."""
-        self.sync_all()
+    def confirm_synced(self, unsynced: Callable[[], Iterable[str]]) -> None:
+        """After `sync_all`: where that cannot report a failure, sync one by one what matters."""
         if not system.can_sync_filesystem():
             self.sync_each(unsynced())
 

@@ -16,8 +16,9 @@ _OF_THE_WORLD = (layout.JOURNAL, "index/live")
 def recover(disk: Disk) -> Reader:
     crashed = disk.exists(version.UNCLOSED)
     stamped = version.is_stamped(disk)
-    if crashed:  # a killed process leaves changes that can be read, and still be lost
-        disk.sync_everything(lambda: layout.with_parents([*_folders_in_use(disk), *_OF_THE_WORLD]))
+    if crashed:
+        disk.sync_all()  # a killed process leaves changes that can be read, and still be lost
+        disk.confirm_synced(lambda: layout.with_parents([*_folders_in_use(disk), *_OF_THE_WORLD]))
     else:
         disk.write(version.UNCLOSED, b"")
     if not stamped:

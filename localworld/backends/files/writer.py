@@ -1,6 +1,7 @@
 """Puts records in their files durably: one by one, or as a batch that the journal stands behind."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import groupby
 
 from localworld import system
@@ -85,8 +86,15 @@ class Writer:
     def _sync_batch(self, files: list[str], folders: set[str]) -> None:
         if system.can_sync_filesystem() and len(files) + len(folders) > MOST_SINGLE_SYNCS:
             self._disk.sync_all()
-        else:  # a folder may be missing: it had only deletions, of what never existed
+            return
+        if system.has_full_fsync():
             self._disk.sync_each([*files, *sorted(folders)])
+            return
+        for file in files:
+            self._disk.sync(file)
+        for folder in sorted(folders):
+            with suppress(FileNotFoundError):  # it had only deletions, of what never existed
+                self._disk.sync(folder)
 
     def _make(self, folder: str, made: set[str]) -> None:
         if folder not in made and folder not in self._durable and folder != ROOT:
