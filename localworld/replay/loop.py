@@ -22,6 +22,11 @@ _MAX_THROWS = 100
 _undying: list[object] = []
 _warn_unawaited = vars(warnings)["_warn_unawaited_coroutine"]
 
+# From Python 3.14 the current task is the thread's own, so an outer one must make way.
+_swap_task_of_thread: Callable[[Any, Any], Any] = (
+    vars(asyncio.tasks)["_swap_current_task"] if sys.version_info >= (3, 14) else lambda *_: None
+)
+
 
 class _Dropped(BaseException):
     """Unwinds the code of a run that leaves memory. Nothing that it asks for is done."""
@@ -75,15 +80,17 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._task_names = itertools.count(1)
         # Held strongly: the garbage collector must not decide when a waiting task ends.
         self._tasks: dict[int, tuple[_Task, Context]] = {}
-        self._outer: list[tuple[Any, Any]] = []
+        self._outer: list[tuple[Any, Any, Any]] = []
 
     def __enter__(self) -> None:
-        self._outer.append((asyncio._get_running_loop(), sys.get_asyncgen_hooks()))
+        loop, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         asyncio._set_running_loop(self)
+        self._outer.append((loop, hooks, _swap_task_of_thread(self, None)))
         sys.set_asyncgen_hooks(None, self._finalize_generator)
 
     def __exit__(self, *exception: object) -> None:
-        loop, hooks = self._outer.pop()
+        loop, hooks, task = self._outer.pop()
+        _swap_task_of_thread(self, task)
         asyncio._set_running_loop(loop)
         sys.set_asyncgen_hooks(*hooks)
 
