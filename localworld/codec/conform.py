@@ -18,7 +18,7 @@ from typing_extensions import is_typeddict
 from localworld.codec.annotations import Scope, field_annotations, resolve, show
 from localworld.codec.arguments import function_name, parameters_of
 from localworld.codec.classes import kind_of
-from localworld.codec.conversions import convert_array, convert_scalar, misfit, validate
+from localworld.codec.conversions import convert_array, convert_scalar, is_whole, misfit, validate
 from localworld.codec.tags import Fault, brief
 from localworld.errors import InvalidInput
 from localworld.text import printable
@@ -141,7 +141,8 @@ def _union(annotation: Any, value: Any, scope: Scope) -> Any:
             return value
         converted.append(result)
     if converted:
-        return converted[0]
+        # 3.0 is taken for an int only if no other member takes it.
+        return min(converted, key=lambda result: type(result) is int and is_whole(value))
     closest = max(faults, key=lambda fault: len(fault.steps))
     raise closest if closest.steps or len(faults) == 1 else misfit(show(annotation), value)
 
@@ -165,6 +166,8 @@ def _literal(choices: tuple[Any, ...], value: Any) -> Any:
     for choice in choices:
         if type(plain := getattr(choice, "value", choice)) is type(value) and plain == value:
             return choice
+    if is_whole(value):
+        return _literal(choices, int(value))
     raise misfit(" or ".join(map(repr, choices)), value)
 
 

@@ -38,6 +38,7 @@ _FROM_NUMBER: dict[type, Callable[[float], Any]] = {
     timedelta: lambda number: timedelta(seconds=number),
     Decimal: lambda number: Decimal(str(number)),
 }
+_EXACT_BELOW = 2**53  # a larger float may have lost digits
 _EXAMPLES = {
     date: "2030-01-31",
     datetime: "2030-01-31T09:00:00Z",
@@ -51,9 +52,16 @@ def misfit(expected: str, value: object) -> Fault:
     return Fault(f"expected {expected}, got {given}")
 
 
+def is_whole(value: object) -> bool:
+    """JSON has one kind of number, and pandas writes 3 as 3.0."""
+    return isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_BELOW
+
+
 def convert_scalar(cls: type, value: Any) -> Any:
     if issubclass(cls, Enum):
         return _member(cls, value)
+    if cls is int and is_whole(value):
+        return int(value)
     with suppress(ValueError, ArithmeticError, NotImplementedError):
         if type(value) is str and issubclass(cls, PurePath):
             return cls(value)
@@ -89,7 +97,11 @@ def convert_array(element: Any, value: list[Any]) -> Any:
             if not array.dtype.hasobject:
                 return array
         else:
-            whole = array.dtype.kind in "iu" and issubclass(element, numpy.integer)
+            whole = issubclass(element, numpy.integer) and (
+                array.dtype.kind in "iu" or all(map(is_whole, array.flat))
+            )
+            if whole and array.dtype.kind == "f":
+                value = array.astype(numpy.int64).tolist()  # so that the range is checked
             if whole or not array.size or numpy.can_cast(array.dtype, element, "same_kind"):
                 return numpy.asarray(value, element)
     raise misfit("an array" if element is Any else f"an array of {show(element)}", value)

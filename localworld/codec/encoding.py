@@ -241,9 +241,10 @@ class _Encoder:
                 node.setdefault("dumped", []).append(name)
         if unset := [name for name in instances.defaults_of(kind, cls) if name not in fields]:
             node["unset"] = unset
+        if hasattr(value, "__dict__"):  # written even if empty: see `comparing.same`
+            attributes = {} if kind == "model" else instances.attributes_of(value, fields)
+            node["vars"] = self._dict(attributes, depth) if attributes else {}
         if kind != "model":
-            if attributes := instances.attributes_of(value, fields):
-                node["attributes"] = self._dict(attributes, depth)
             return node
         given = value.model_fields_set
         if defaulted := [name for name in fields if name not in given and name[0] != "_"]:

@@ -15,6 +15,8 @@ _HIDDEN = (
 _NAME_CHARS = 200
 _MESSAGE_CHARS = 8_000
 _TRACEBACK_CHARS = 24_000
+_BRIEF_MESSAGE_CHARS = 400
+_BRIEF_TRACEBACK_CHARS = 2_000
 _CLASSES = 32
 _FRAMES = 100
 _MEMBERS_SHOWN = 3
@@ -26,15 +28,23 @@ Link = BaseException | Failure
 
 
 def capture(exc: BaseException) -> Failure:
-    """The exception and its causes. The members of a group follow it in the chain, in order."""
+    """The exception and its causes. The members of a group follow it in the chain, in order.
+
+    A failure is stored again by each run that it passes through, so what was recorded before is
+    kept briefly, but for the first of each class and the last, where it all began.
+    """
     chain: list[Failure] = []
     kinds = set()
-    for link in islice(_links(exc), _LINKS_SEARCHED):
+    links = list(islice(_links(exc), _LINKS_SEARCHED))
+    for link in links:
         kind = type(link).__name__ if isinstance(link, BaseException) else link["type_name"]
         # Far down a long chain, only a class not seen yet can change what `caused_by` says.
-        if len(chain) < _LINKS_ALWAYS_KEPT or (kind not in kinds and len(chain) < _LINKS_KEPT):
+        telling = link is links[-1] or (kind not in kinds and len(chain) < _LINKS_KEPT - 1)
+        if telling or len(chain) < _LINKS_ALWAYS_KEPT:
             kinds.add(kind)
-            chain.append(_bounded(_describe(link) if isinstance(link, BaseException) else link))
+            brief = not telling and isinstance(link, dict | RecordedError)
+            failure = _describe(link) if isinstance(link, BaseException) else link
+            chain.append(_bounded(_without_quote(failure) if brief else failure, brief))
     for failure, cause in pairwise(chain):
         failure["cause"] = cause
     return chain[0]
@@ -73,9 +83,9 @@ def _describe(exc: BaseException) -> Failure:
         lines.append(f"  [{len(frames) - _FRAMES} frames left out]\n")
         frames = frames[-_FRAMES // 2 :]
     lines += traceback.StackSummary.extract(iter(frames)).format()
-    lines.append(f"{name}: {message}\n" if message else f"{name}\n")
+    lines.append(_headline({"type_name": name, "message": message}))
     if isinstance(notes := vars(exc).get("__notes__"), list):
-        lines += [f"{_text(note)}\n" for note in notes]
+        lines += [f"{_note(exc, note)}\n" for note in notes]
     return {
         "type_name": name,
         "message": message,
@@ -84,11 +94,42 @@ def _describe(exc: BaseException) -> Failure:
     }
 
 
+def _origin(failure: Failure) -> Failure:
+    """The first in the chain that does not merely pass another's failure on."""
+    while _passes_on(failure) and "cause" in failure:
+        failure = failure["cause"]
+    return failure
+
+
+def _passes_on(failure: Failure) -> bool:
+    return RecordedError.__name__ in failure.get("classes", ())
+
+
+def _note(exc: BaseException, note: object) -> str:
+    """A recorded error quotes its cause's traceback. That of a quote would grow at each level."""
+    if isinstance(exc, RecordedError) and note == exc.traceback.rstrip():
+        return _origin(exc.failure).get("traceback", "").rstrip()
+    return _text(note)
+
+
+def _without_quote(failure: Failure) -> Failure:
+    own, headline, _ = failure.get("traceback", "").partition(_headline(failure))
+    return {**failure, "traceback": own + headline} if _passes_on(failure) else failure
+
+
+def _headline(failure: Failure) -> str:
+    name, message = failure["type_name"], failure["message"]
+    return f"{name}: {message}\n" if message else f"{name}\n"
+
+
 def _message(exc: BaseException) -> str:
+    if isinstance(exc, RecordedError) and (origin := _origin(exc.failure)) is not exc.failure:
+        own = _text(exc).removesuffix(f"{exc.type_name}: {exc.message}")
+        return f"{own}{origin['type_name']}: {origin['message']}"
     if not isinstance(exc, BaseExceptionGroup):
         return _text(exc)
     members = (
-        f"{type(member).__name__}: {_text(member)}"
+        f"{type(member).__name__}: {_cut(_message(member), _BRIEF_MESSAGE_CHARS)}"
         for member in islice(_leaves(exc), _MEMBERS_SHOWN)
     )
     return f"{_text(exc)}: {'; '.join(members)}"
@@ -111,12 +152,14 @@ def _text(value: object) -> str:
         return f"<str() raised {type(error).__name__}>"
 
 
-def _bounded(failure: Failure) -> Failure:
+def _bounded(failure: Failure, brief: bool) -> Failure:
+    message_chars = _BRIEF_MESSAGE_CHARS if brief else _MESSAGE_CHARS
+    traceback_chars = _BRIEF_TRACEBACK_CHARS if brief else _TRACEBACK_CHARS
     return {
         "type_name": _cut(failure["type_name"], _NAME_CHARS),
-        "message": _cut(failure["message"], _MESSAGE_CHARS),
+        "message": _cut(failure["message"], message_chars),
         "classes": [_cut(name, _NAME_CHARS) for name in failure.get("classes", [])[:_CLASSES]],
-        "traceback": _cut(failure.get("traceback", ""), _TRACEBACK_CHARS),
+        "traceback": _cut(failure.get("traceback", ""), traceback_chars),
     }
 
 

@@ -107,9 +107,15 @@ def rebuild(kind: str, cls: Any, node: Node, walk: Callable[[Any], Any]) -> Any:
     if kind == "dataclass":
         for name, item in fields.items():
             object.__setattr__(value, name, item)
-    if "attributes" in node:
-        vars(value).update(walk(part(node, "attributes", dict)))
+    if attributes := stored_attributes(node):
+        vars(value).update(walk(attributes))
     return value
+
+
+def stored_attributes(node: Node) -> Node:
+    """Version 0.1.0 wrote them under "attributes"."""
+    attributes: Node = _optional(node, "vars" if "vars" in node else "attributes", dict)
+    return attributes
 
 
 def _optional(node: Node, key: str, kind: type) -> Any:
