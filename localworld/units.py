@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from localworld.errors import InvalidInput
 
@@ -42,6 +42,14 @@ def size_in_bytes(what: str, size: float | str) -> int:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 1 <= value < 2**63:
         raise InvalidInput(f"{what} must be a size such as '512MB' or '2 GiB', not {size!r}")
     return int(value)
+
+
+def moment(epoch_seconds: float) -> datetime:
+    """In UTC, and within `datetime`'s range, which even `datetime.max` leaves as a float."""
+    try:
+        return datetime.fromtimestamp(epoch_seconds, UTC)
+    except (ValueError, OverflowError, OSError):
+        return (datetime.max if epoch_seconds > 0 else datetime.min).replace(tzinfo=UTC)
 
 
 def show_duration(duration: float) -> str:

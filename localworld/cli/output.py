@@ -98,7 +98,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def local_time(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+    try:
+        return moment.astimezone().replace(tzinfo=None).isoformat(" ", "seconds")
+    except (OverflowError, ValueError):  # here it falls before year 1, or after 9999
+        return f"{moment.replace(tzinfo=None).isoformat(' ', 'seconds')} UTC"
 
 
 def elapsed(since: datetime | None, until: datetime | None) -> str | None:

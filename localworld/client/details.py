@@ -14,6 +14,7 @@ from localworld.codec import decode
 from localworld.errors import Failure
 from localworld.frames import Message
 from localworld.model.records import RunStatus, StepStatus
+from localworld.units import moment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,7 +224,7 @@ def _value(payload: bytes | None) -> Any:
 
 
 def _time(epoch_seconds: float | None) -> datetime | None:
-    return None if epoch_seconds is None else datetime.fromtimestamp(epoch_seconds, UTC)
+    return None if epoch_seconds is None else moment(epoch_seconds)
 
 
 def _error(failure: Failure | None) -> ErrorDetails | None:

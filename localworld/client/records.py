@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from localworld.client.details import Chunk, chunk_details
 from localworld.codec import encode
 from localworld.errors import InvalidInput
 from localworld.frames import Message
+from localworld.units import moment
 
 T = TypeVar("T")
 
@@ -95,7 +96,7 @@ def queued_message(delivery: Message) -> QueuedMessage:
         id=delivery["id"],
         run_id=delivery["run_id"],
         step_id=delivery["subject"],
-        not_before=datetime.fromtimestamp(when, UTC) if when else None,
+        not_before=moment(when) if when else None,
         idempotency_key=delivery["idempotency_key"],
     )
 

@@ -1,7 +1,6 @@
 """From a template to a reply, in which users' text stays text."""
 
 import time
-from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -11,7 +10,7 @@ from starlette.responses import Response
 from localworld.errors import Failure
 from localworld.http.exchange import HEADERS
 from localworld.text import printable
-from localworld.units import show_duration, show_size
+from localworld.units import moment, show_duration, show_size
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -25,7 +24,6 @@ PAGE_HEADERS = HEADERS | {
     "cross-origin-resource-policy": "same-origin",
     "cross-origin-opener-policy": "same-origin",
 }
-_LAST_MOMENT = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 def url(page: str, /, **query: object) -> str:
@@ -77,6 +75,6 @@ def _environment() -> "Environment":
         "duration": lambda seconds: "" if seconds is None else show_duration(max(seconds, 0)),
         "size": lambda size: "" if size is None else show_size(size),
         "number": lambda number: f"{number:,.10g}",
-        "moment": lambda at: datetime.fromtimestamp(min(max(at, 0), _LAST_MOMENT), UTC),
+        "moment": moment,
     }
     return environment
