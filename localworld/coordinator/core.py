@@ -29,6 +29,7 @@ from localworld.coordinator.operations.reload import Reload
 from localworld.coordinator.operations.retry import Retry
 from localworld.coordinator.operations.router import Router, operation
 from localworld.coordinator.operations.runs import Runs
+from localworld.coordinator.operations.sessions import Sessions
 from localworld.coordinator.operations.snapshots import Snapshots
 from localworld.coordinator.operations.streams import StreamOperations, StreamReads
 from localworld.coordinator.pool import Member, Pool
@@ -116,6 +117,7 @@ class Coordinator:
             Hooks(ledger, queries, self._waiters, self._check_payload, self.activations.inherited),
             Deliveries(ledger),
             Snapshots(backend),
+            Sessions(ledger, self._clock),
             self._metrics,
             self._reloading,
             self.schedules,

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from datetime import date
+from datetime import UTC, date, datetime
 
 import localworld as lw
 
@@ -75,4 +75,15 @@ async def nap():
     await lw.sleep(3600)
 
 
-runners = lw.Runners(plain, fails, order, approval, busy, wide, called_back, nap)
+@lw.workflow
+async def collect(token: str):
+    hook = await lw.hook(token)
+    return [await hook.receive() for _ in range(3)]
+
+
+@lw.workflow
+async def for_ever():
+    await lw.sleep(datetime.max.replace(tzinfo=UTC))
+
+
+runners = lw.Runners(collect, for_ever, plain, fails, order, approval, busy, wide, called_back, nap)

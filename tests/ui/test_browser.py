@@ -81,6 +81,13 @@ def follow(page, name, within="body"):
         page.locator(within).get_by_role("link", name=name, exact=True).first.click()
 
 
+def send_unheard(page, form, **more):
+    send = """(form, more) => fetch(form.getAttribute("action"), {
+        method: "POST", body: new URLSearchParams([...new FormData(form), ...Object.entries(more)])
+    }).then((reply) => reply.ok)"""
+    assert page.locator(form).evaluate(send, more)
+
+
 def shows(page, selector, text):
     """The text is there as text, and nothing on the page was made from it."""
     assert page.locator(".injected").count() == 0
@@ -105,7 +112,7 @@ def test_signing_in_and_out(page, site, visit):
     shows(page, "[role=alert]", "not this World's token")
     page.get_by_label("Token").fill(site.token)
     press(page, "Sign in")
-    assert page.url == f"{site.origin}/start?workflow=order"
+    assert page.url.startswith(f"{site.origin}/start?workflow=order")
 
 
 def test_starting_a_run_keeps_what_was_typed_until_it_fits(page, client, visit):
@@ -126,6 +133,54 @@ def test_starting_a_run_keeps_what_was_typed_until_it_fits(page, client, visit):
     run = client.get(f"order {HTML}")
     assert run.result() == [HTML, 3, True, 2031]
     assert run.info().attributes == {"shop": "north"}
+
+
+def test_one_form_starts_one_run(page, client, visit):
+    def count(item):
+        return sum(run.info().input["item"] == item for run in client.runs(workflow="order"))
+
+    visit("start", workflow="order")
+    page.get_by_label("item").fill("once")
+    press(page, "Start run")
+    first = page.url
+    for item in ("once", "other"):
+        page.go_back()
+        page.get_by_label("item").fill(item)
+        press(page, "Start run")
+        shows(page, "#notice" if item == "once" else "[role=alert]", "already")
+        assert item == "other" or page.url == first
+    assert (count("once"), count("other")) == (1, 0)
+    press(page, "Start run")
+    assert count("other") == 1
+
+    # A reply that is lost, or so slow that the user sends the form again.
+    follow(page, "Start", "header")
+    follow(page, "order")
+    page.get_by_label("item").fill("lost")
+    send_unheard(page, "form.card")
+    press(page, "Start run")
+    shows(page, "#notice", "already")
+    assert count("lost") == 1
+
+
+def test_one_form_sends_one_payload(page, client, visit):
+    run = client.start("collect", "once")
+    visit("run", id=run.id)
+    page.get_by_label("Payload").fill("1")
+    send_unheard(page, ".hook form", do="resume")
+    press(page, "Resume")
+    shows(page, "#notice", "not sent again")
+    page.get_by_label("Payload").fill("1")
+    press(page, "Resume")
+    client.resume("once", 2)
+    assert run.result(PATIENCE) == [1, 1, 2]
+
+
+def test_a_sleep_for_ever_is_shown(page, client, visit):
+    run = client.start("for_ever")
+    eventually(lambda: "wait_created" in [event.type for event in run.events()])
+    visit("run", id=run.id)
+    shows(page, "#rows", "9999")
 
 
 def test_html_stays_text_on_every_page_of_a_failed_run_and_its_retry(page, client, visit):

@@ -1,4 +1,4 @@
-"""Who may see pages and act. Nothing is stored, so it holds across restarts and hosts."""
+"""Who may see pages and act."""
 
 import hmac
 import re
@@ -7,16 +7,18 @@ import time
 from starlette.requests import Request
 from starlette.responses import Response
 
+from localworld.client.async_transport import AsyncTransport
 from localworld.client.http_transport import check_token
+from localworld.client.transport import PATIENCE_SECONDS
 
 LINK_SECONDS = 3600
 SESSION_SECONDS = 30 * 86400
 _COOKIE_PREFIX = "localworld_ui_"
-_PASS = re.compile(r"([0-9]{1,12})\.([0-9a-f]{32})")
+_PASS = re.compile(r"(?P<expiry>[0-9]{1,12})\.(?P<id>[0-9a-f]*)\.(?P<signature>[0-9a-f]{32})")
 
 
 class Access:
-    """A link and a cookie each hold a pass: a time of expiry, signed with the token."""
+    """Links and cookies hold a pass: an expiry and any session's ID, signed with the token."""
 
     def __init__(self, token: str) -> None:
         self._token = check_token(token)
@@ -25,22 +27,23 @@ class Access:
         secret = self._token if key is None else key
         return hmac.new(secret.encode(), text.encode(), "sha256").hexdigest()[:32]
 
-    def _issue(self, purpose: str, seconds: int) -> str:
+    def _issue(self, purpose: str, seconds: int, id: str = "") -> str:
         expiry = int(time.time()) + seconds
-        return f"{expiry}.{self._signature(f'{purpose} {expiry}')}"
+        return f"{expiry}.{id}.{self._signature(f'{purpose} {expiry} {id}')}"
 
-    def _honours(self, purpose: str, given: str) -> bool:
+    def _honoured(self, purpose: str, given: str) -> re.Match[str] | None:
         found = _PASS.fullmatch(given)
-        if not found or int(found[1]) < time.time():
-            return False
-        return hmac.compare_digest(found[2], self._signature(f"{purpose} {found[1]}"))
+        if not found or int(found["expiry"]) < time.time():
+            return None
+        signature = self._signature(f"{purpose} {found['expiry']} {found['id']}")
+        return found if hmac.compare_digest(found["signature"], signature) else None
 
     def link(self, origin: str) -> str:
         """It goes into logs, so it expires and does not hold the token."""
         return f"{origin}/sign-in?key={self._issue('link', LINK_SECONDS)}"
 
     def is_link(self, key: str) -> bool:
-        return self._honours("link", key)
+        return self._honoured("link", key) is not None
 
     def is_token(self, given: str) -> bool:
         return hmac.compare_digest(self._signature("token", given), self._signature("token"))
@@ -49,13 +52,24 @@ class Access:
         """Browsers share cookies among a host's ports, so the name tells Worlds apart."""
         return _COOKIE_PREFIX + self._signature(f"name {request.headers.get('host')}")[:12]
 
-    def is_signed_in(self, request: Request) -> bool:
-        return self._honours("session", request.cookies.get(self._cookie(request), ""))
+    def _session(self, request: Request) -> re.Match[str] | None:
+        return self._honoured("session", request.cookies.get(self._cookie(request), ""))
 
-    def sign_in(self, request: Request, response: Response) -> None:
-        self._set(request, response, self._issue("session", SESSION_SECONDS), SESSION_SECONDS)
+    async def is_signed_in(self, request: Request, world: AsyncTransport) -> bool:
+        if (session := self._session(request)) is None:
+            return False
+        stored = await world.call("sessions.get", {"id": session["id"]}, PATIENCE_SECONDS)
+        return not stored["ended"]
 
-    def sign_out(self, request: Request, response: Response) -> None:
+    async def sign_in(self, request: Request, response: Response, world: AsyncTransport) -> None:
+        id = (await world.call("sessions.begin", {}, PATIENCE_SECONDS))["id"]
+        self._set(request, response, self._issue("session", SESSION_SECONDS, id), SESSION_SECONDS)
+
+    async def sign_out(self, request: Request, response: Response, world: AsyncTransport) -> None:
+        """If the World cannot record it, the browser keeps its cookie, and can try again."""
+        if session := self._session(request):
+            ending = {"id": session["id"], "expires_at": int(session["expiry"])}
+            await world.call("sessions.end", ending, PATIENCE_SECONDS)
         self._set(request, response, "", 0)
 
     def _set(self, request: Request, response: Response, value: str, seconds: int) -> None:

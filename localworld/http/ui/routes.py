@@ -42,8 +42,8 @@ def routes(transport: AsyncTransport, token: str) -> list[BaseRoute]:
             Route(f"/{name}", _Page(access, transport, name), methods=list(views))
             for name, views in _PAGES.items()
         ),
-        Route("/sign-in", _SignIn(access), methods=["GET", "POST"]),
-        Route("/sign-out", _SignOut(access), methods=["POST"]),
+        Route("/sign-in", _SignIn(access, transport), methods=["GET", "POST"]),
+        Route("/sign-out", _SignOut(access, transport), methods=["POST"]),
         Mount("/static", _Static(directory=Path(__file__).with_name("static"))),
     ]
 
@@ -69,8 +69,9 @@ async def _form(request: Request, limit_bytes: int) -> dict[str, str]:
 
 
 class _Guarded(Endpoint):
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, transport: AsyncTransport) -> None:
         self._access = access
+        self._transport = transport
 
     async def _answer(self, request: Request) -> Response:
         raise NotImplementedError
@@ -92,13 +93,12 @@ class _Guarded(Endpoint):
 
 class _Page(_Guarded):
     def __init__(self, access: Access, transport: AsyncTransport, name: str) -> None:
-        super().__init__(access)
-        self._transport = transport
+        super().__init__(access, transport)
         self._name = name
 
     async def _answer(self, request: Request) -> Response:
         query = dict(request.query_params)
-        if not self._access.is_signed_in(request):
+        if not await self._access.is_signed_in(request, self._transport):
             return render("sign_in", 401, next=url(self._name, **query))
         method = "POST" if request.method == "POST" else "GET"
         form = await _form(request, _MAX_FORM_BYTES) if method == "POST" else {}
@@ -115,19 +115,19 @@ class _SignIn(_Guarded):
             if not self._access.is_token(token.strip()):
                 return render("sign_in", 401, next=next, problem="That is not this World's token.")
         elif not self._access.is_link(query.get("key", "")):
-            if self._access.is_signed_in(request):
+            if await self._access.is_signed_in(request, self._transport):
                 return redirect(next)
             if "key" in query:
                 return redirect(url("sign-in", link="expired"))
             expired = "That link has expired, or is another World's." if "link" in query else None
             return render("sign_in", next=next, problem=expired)
         response = redirect(next)
-        self._access.sign_in(request, response)
+        await self._access.sign_in(request, response, self._transport)
         return response
 
 
 class _SignOut(_Guarded):
     async def _answer(self, request: Request) -> Response:
         response = redirect(url("sign-in"))
-        self._access.sign_out(request, response)
+        await self._access.sign_out(request, response, self._transport)
         return response

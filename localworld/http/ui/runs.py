@@ -1,5 +1,6 @@
 """The list of runs, a run's page, and the actions on it."""
 
+import hashlib
 from contextlib import suppress
 
 from starlette.responses import Response
@@ -28,6 +29,8 @@ _NOTICES = {
     "awake": "The run had no sleep, delay or backoff to end.",
     "retry": "This is the retry.",
     "resume": "The hook has the payload.",
+    "resumed": "The hook already had this payload from that form, so it was not sent again.",
+    "existed": "This run already exists, so nothing new was started. Use Start for another.",
 }
 
 
@@ -145,9 +148,9 @@ async def _perform(visit: Visit, id: str) -> tuple[str, str]:
                 raise HookNotFound(f"the hook {hook['token']!r} takes no more payloads")
             typed = form.get("payload", "").strip() or "null"
             payload = encode(values.parse("the payload", typed), "the payload")
-            # With a key, the transport may send it again after a reconnect.
-            await visit.call(
-                "hooks.resume", token=hook["token"], payload=payload, key=new_id("key")
-            )
-            return id, "resume"
+            # The same for a second click or a reload, and another once the page is loaded anew.
+            seen = form.get("seen") or new_id("key")
+            key = hashlib.sha256(f"{hook['id']} {seen} ".encode() + payload).hexdigest()
+            sent = await visit.call("hooks.resume", token=hook["token"], payload=payload, key=key)
+            return id, "resume" if sent["delivered"] else "resumed"
     raise InvalidInput("the action must be cancel, wake, retry or resume")

@@ -1,4 +1,8 @@
-"""The form that starts a run, made from the workflow's parameters."""
+"""The form that starts a run, made from the workflow's parameters.
+
+The ID of the run that a form starts is in the form's address. Back and a reload return to that
+address, where a hidden field would be made anew, so no second sending starts a second run.
+"""
 
 import json
 import re
@@ -8,7 +12,7 @@ from typing import Any
 from starlette.responses import Response
 
 from localworld.codec import encode
-from localworld.errors import InvalidInput, LocalWorldError, WorkflowNotFound
+from localworld.errors import InvalidInput, LocalWorldError, RunExists, WorkflowNotFound
 from localworld.frames import Message
 from localworld.http.ui import values
 from localworld.http.ui.rendering import redirect, render, url
@@ -30,7 +34,13 @@ def _chosen(workflows: dict[str, Message], name: str) -> Message:
     return workflows[name]
 
 
-async def show(visit: Visit, error: LocalWorldError | None = None) -> Response:
+async def show(visit: Visit) -> Response:
+    if run_id := visit.option("form"):
+        return await _form(visit, run_id)
+    return redirect(url("start", workflow=visit.option("workflow"), form=new_id("wrun")))
+
+
+async def _form(visit: Visit, run_id: str, error: LocalWorldError | None = None) -> Response:
     workflows = await _workflows(visit)
     name = visit.option("workflow") or min(workflows, default=None)
     return render(
@@ -39,12 +49,14 @@ async def show(visit: Visit, error: LocalWorldError | None = None) -> Response:
         workflows=sorted(workflows),
         spec=name and _chosen(workflows, name),
         form=visit.form,
+        form_id=run_id,
         problem=error and str(error),
     )
 
 
 async def submit(visit: Visit) -> Response:
-    form = visit.form
+    form, run_id = visit.form, visit.option("form") or new_id("wrun")
+    typed_id = form.get("run_id", "").strip()
     try:
         spec = _chosen(await _workflows(visit), visit.need("workflow"))
         args, kwargs = _arguments(spec["parameters"], form)
@@ -53,14 +65,19 @@ async def submit(visit: Visit) -> Response:
             workflow=spec["name"],
             args=encode(args, "the arguments", wrapped=True),
             kwargs=encode(kwargs, "the arguments", wrapped=True),
-            # With an ID, the transport may send it again after a reconnect.
-            id=form.get("run_id", "").strip() or new_id("wrun"),
+            id=typed_id or run_id,
             attributes=_attributes(form.get("run_attributes", "")),
             delay=seconds("the delay", form.get("delay", "").strip() or 0),
         )
     except LocalWorldError as error:
-        return await show(visit, error)
-    return redirect(url("run", id=run["id"]))
+        if isinstance(error, RunExists) and not typed_id:
+            used = RunExists(
+                f"This form has already started the run {run_id}, with other input. "
+                "Press Start run again to start another."
+            )
+            return await _form(visit, new_id("wrun"), used)
+        return await _form(visit, run_id, error)
+    return redirect(url("run", id=run["id"], done=None if run["created"] else "existed"))
 
 
 def _arguments(parameters: list[Message], form: dict[str, str]) -> tuple[list[Any], dict[str, Any]]:

@@ -122,7 +122,7 @@ async function follow() {
   say("");
 }
 
-// A double click must not start two runs, or send a payload twice.
+// After a double click, the reply to the second would say that the first has done it already.
 let submittedAt = -Infinity;
 addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
