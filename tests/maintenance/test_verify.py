@@ -193,6 +193,20 @@ def test_a_view_lost_in_a_crash_does_not_cost_its_events(world):
     finish(world)
 
 
+@pytest.mark.parametrize("crashed", [False, True])
+def test_a_start_keeps_the_events_of_a_run_that_lost_its_file(world, crashed, caplog):
+    before = snapshot(world.dir / "events")
+    if crashed:
+        (world.dir / "unclosed").touch()
+    for run_id in ("live", "later"):
+        (world.dir / "runs" / f"{stem(run_id)}.json").unlink()
+    with opened(world):
+        assert "verify --repair" in caplog.text
+    assert snapshot(world.dir / "events") == before
+    assert verify(world, repair=True).ok
+    finish(world)
+
+
 def test_a_half_pruned_run_is_no_damage_and_stays_gone(place):
     for config in map(place, KINDS):
         with lw.World.open(config, flows.runners) as world:

@@ -161,10 +161,11 @@ def _append(commit: Commit) -> _Plan:
     for (kind, key), record in sorted(commit.records.items(), key=lambda r: r[0][0] is Delivery):
         (late if _is_cleanup(kind, record) else early)[kind, key] = record
     entry = index.entry_of(commit.run)
-    before = [] if commit.expected else index.added(entry)
+    before = [] if commit.expected else [index.begun(entry)]
     before += layout.event_writes(commit.run_id, commit.events)
     before += layout.record_writes(early)
-    after = layout.record_writes(late)
+    after = [] if commit.expected else index.listed(entry)
+    after += layout.record_writes(late)
     if not commit.run.live:
         after.append(index.ended(entry))
     return _Plan(before, layout.run_write(commit.run), after)

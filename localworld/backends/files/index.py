@@ -32,8 +32,20 @@ def entry_of(run: Run) -> Entry:
 
 def added(entry: Entry) -> list[Write]:
     """The live entry is first: it is how recovery finds a run whose creation was cut short."""
-    bucket, name = _bucket(entry), _name(entry)
-    return [(_LIVE, name, b""), folder_write(bucket), (bucket, name, b"")]
+    return [begun(entry), *listed(entry)]
+
+
+def begun(entry: Entry) -> Write:
+    return _LIVE, _name(entry), b""
+
+
+def listed(entry: Entry) -> list[Write]:
+    """Never before the run's file, so that it proves that the run was created."""
+    return [folder_write(_bucket(entry)), (_bucket(entry), _name(entry), b"")]
+
+
+def is_listed(tree: Tree, entry: Entry) -> bool:
+    return tree.read(_bucket(entry), _name(entry)) is not None
 
 
 def ended(entry: Entry) -> Write:

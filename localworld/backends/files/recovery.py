@@ -32,6 +32,7 @@ def recover(disk: Disk) -> Reader:
         writer.write_each(writes)
         reader.tree.changed(writes)
 
+    older = version.is_older(disk)
     write(version.upgrade(disk))
     repair = Repair(reader, write)
     repair.finish_handoff()
@@ -44,7 +45,7 @@ def recover(disk: Disk) -> Reader:
     # Before the repair, which unlists runs that were never created. A power loss can take the
     # marker only while nothing but the top folder has been written.
     write(without_temporary_files(_folders_in_use(disk) if crashed else [ROOT]))
-    live = repair.live_runs()
+    live = repair.live_runs(crashed=crashed, older=older)
     if crashed:
         blobs.sweep(disk, reader, live)
     return reader
@@ -60,7 +61,7 @@ def recover_in_memory(disk: Disk) -> Reader:
     repair.finish_handoff()
     if not index.is_complete(reader.tree):
         reader.tree.overlay(index.rebuilt(reader)[0])
-    repair.live_runs()
+    repair.live_runs(crashed=disk.exists(version.UNCLOSED), older=version.is_older(disk))
     return reader
 
 

@@ -23,13 +23,21 @@ class Repair:
     def finish_handoff(self) -> None:
         self._write(handoff.unfinished(self._tree))
 
-    def live_runs(self) -> list[Run]:
-        """Repair them, and give those that are whole. A damaged run is logged and left as it is."""
+    def live_runs(self, *, crashed: bool, older: bool) -> list[Run]:
+        """Repair them, and give those that are whole. A damaged run is logged and left as it is.
+
+        An `older` version listed a run before it was created, so a crash could leave it listed.
+        """
         runs: dict[str, Run | None] = {}
         entries = index.live(self._tree)
         for entry in self._tree.reading_ahead(entries, lambda entry: layout.run_place(entry[1])):
             try:
-                runs[entry[1]] = self._settle(entry)
+                run = self._reader.run(entry[1])
+                if run is None and not (crashed and older):
+                    self._keep_if_lost(entry)
+                elif run and crashed and run.number == entry[0]:
+                    self._list(entry)
+                runs[entry[1]] = self._settle(entry, run)
             except CorruptRecord as damage:
                 self._reader.report(damage)
         live = [run for run in runs.values() if run and run.live]
@@ -39,12 +47,23 @@ class Repair:
     def undo(self, entry: index.Entry) -> None:
         """Repair one run, whose append has just failed."""
         run_stem = entry[1]
-        run = self._settle(entry)
+        run = self._settle(entry, self._reader.run(run_stem))
         self._drop_deliveries({run_stem: run}, only=run_stem)
 
-    def _settle(self, entry: index.Entry) -> Run | None:
+    def _keep_if_lost(self, entry: index.Entry) -> None:
+        """A run that has lost its file must not pass for one whose creation was cut short."""
+        place, events = layout.run_place(entry[1]), f"events/{entry[1]}"
+        if index.is_listed(self._tree, entry) and self._tree.names(events):
+            self._write([(*place, b"")])  # as damage, so that no new run takes its ID either
+            advice = "`localworld verify --repair` rebuilds it"
+            raise CorruptRecord(f"{self._tree.shown(*place)} is missing; {advice}")
+
+    def _list(self, entry: index.Entry) -> None:
+        if not index.is_listed(self._tree, entry):
+            self._write(index.listed(entry))
+
+    def _settle(self, entry: index.Entry, run: Run | None) -> Run | None:
         run_stem = entry[1]
-        run = self._reader.run(run_stem)
         first = (run.event_count if run else 0) + 1
         folder, first_name = layout.event_place(run_stem, first)
         if self._tree.read(folder, first_name) is not None:

@@ -64,7 +64,8 @@ class FilesShelf(Shelf):
                 self._lost_views.append((*place, b""))  # as damage, which recovery leaves alone
         if self.crashed:
             tree.overlay(self._lost_views)
-            Repair(self._reader, tree.overlay).live_runs()
+            older = version.is_older(self._disk)
+            Repair(self._reader, tree.overlay).live_runs(crashed=True, older=older)
 
     def mark_lost_views(self) -> None:
         """Or recovery would take each such run for one never created, and delete its events."""

@@ -42,7 +42,12 @@ def is_stamped(disk: Disk) -> bool:
 
 def upgrade(disk: Disk) -> list[Write]:
     """What must be written before any record, so that an older localworld refuses them all."""
-    return [] if disk.read(_FILE) == STAMP[2] else [STAMP]
+    return [STAMP] if is_older(disk) else []
+
+
+def is_older(disk: Disk) -> bool:
+    """Of a directory that `is_stamped`."""
+    return bool(orjson.loads(disk.read(_FILE) or b"")["version"] < VERSION)
 
 
 def _problem(data: bytes) -> str | None:
