@@ -7,7 +7,7 @@ import pytest
 
 import localworld as lw
 from tests.harness import PATIENCE, alive, eventually
-from tests.hosts.cluster import Cluster, holder, types
+from tests.hosts.cluster import holder, types
 
 
 def at_once(clients, count, act):
@@ -259,16 +259,3 @@ def test_a_limit_holds_whatever_the_database_defaults_to(cluster, postgres, trac
         run.result(PATIENCE)
     assert (len(trace.notes()), trace.most_at_once()) == (40, 1)
     assert not any("storage fails" in host.process.log for host in cluster.hosts.values())
-
-
-def test_worlds_in_two_schemas_keep_apart(project, postgres, postgres_url, new_trace):
-    with postgres.connect(postgres_url.rpartition("/")[2]) as db:
-        db.execute('CREATE SCHEMA one; CREATE SCHEMA "Two"')
-    cluster, kept, ended = Cluster(project, postgres_url, lease_scale=100), new_trace(), new_trace()
-    (one,) = cluster.add("a", store=f"{postgres_url}?options=-csearch_path%3Done")
-    (two,) = cluster.add("b", store=f"{postgres_url}?options=-csearch_path%3D%22Two%22")
-    run = one.start("fan_out", "held", kept.folder, 3, id="same")
-    kept.wait(1)
-    assert two.start("chain", ended.folder, "", 2, id="same").result(PATIENCE) == 2
-    kept.open_gate()
-    assert run.result(PATIENCE) == ["a"] * 3

@@ -10,7 +10,7 @@ import localworld as lw
 from localworld.maintenance.migration import migrate
 from localworld.storage import PostgresStorage
 from tests.backends.story import state_after, state_of, story
-from tests.harness import PATIENCE
+from tests.harness import PATIENCE, eventually
 from tests.maintenance.places import filled, opened
 from tests.pgbouncer import pooler
 from tests.postgres import Server
@@ -97,13 +97,17 @@ def test_a_new_schema_named_after_the_role_hides_nothing(backend, open_backend, 
     assert sql("SELECT * FROM pg_tables WHERE schemaname = 'localworld'") == []
 
 
-def test_worlds_in_two_schemas_share_no_lock_and_no_channel(backend, store, sql):
+def test_worlds_in_two_schemas_share_no_lock_and_no_channel(backend, open_backend, store, sql):
     sql("CREATE SCHEMA other")
     with opened(lw.Config(store=f"{store}?options=-csearch_path%3Dother")) as other:
         other.lock(["a"])
         backend.try_lock(["a"])
         assert backend.locked == {"a"}
-        assert backend.db.home.channel != other.db.home.channel
+        heard = []
+        backend.join(heard.extend, None)
+        other.roster.announce(("ended", "a"))
+        open_backend().roster.announce(("changed", "a"))  # notifications keep their order
+        assert eventually(lambda: heard) == [("changed", "a")]
 
 
 def test_a_path_without_a_schema_is_refused(store):
