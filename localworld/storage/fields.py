@@ -1,6 +1,7 @@
 """Custom fields: context values that have a column of their own, and keep their type."""
 
 import re
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from localworld.errors import InvalidInput, UnsupportedValue
 _DEFINITION = re.compile(r'\s*(?:"((?:[^"]|"")+)"|([^\s"]+))(.*)', re.DOTALL)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _AWARE = re.compile(r"TIMESTAMPTZ|TIMESTAMP\S*\s+WITH\s", re.IGNORECASE)
+_SINGLE = re.compile(r"(REAL|FLOAT4)\b", re.IGNORECASE)  # on Postgres, it has 32 bits
 
 # What a column holds, by the start of its declared type. `object` stands for JSON.
 _HOLDS: dict[str, type | None] = {
@@ -78,6 +80,10 @@ class Field:
                 return
         context[self.key] = self._read(stored)
 
+    @property
+    def _is_single(self) -> bool:
+        return self.typed and self.holds is float and bool(_SINGLE.match(self.declaration))
+
     def _convert(self, value: Any) -> Any:
         holds, kind = self.holds, type(value)
         if holds is str:
@@ -100,6 +106,8 @@ class Field:
         return None
 
     def _survives(self, value: Any, stored: Any) -> bool:
+        if self._is_single:
+            return value != value or bool(_as_single(value) == value)
         if self.holds is float:
             return self.typed or value == value  # SQLite stores NaN as NULL
         if self.holds is Decimal:
@@ -111,6 +119,8 @@ class Field:
             return False
         if self.holds is object:
             return _json(ours) == _json(stored)
+        if self._is_single:
+            return _as_single(ours) == _as_single(stored)
         if self.holds is Decimal and type(stored) in (int, float):
             # SQLite keeps 15 digits of a number that is no 64-bit integer.
             rounded = type(stored) is float or "." in ours
@@ -130,6 +140,18 @@ class Field:
             f"the field {self.key!r}: this {type(value).__name__} {problem} a column declared "
             f"{self.declaration}; a JSON column takes any value"
         )
+
+
+def _as_single(value: float) -> float:
+    """As Postgres gives a REAL back: the shortest decimal that has the same 32 bits."""
+    with suppress(OverflowError):  # the server refuses it
+        bits = struct.pack("<f", value)
+        for digits in range(1, 10):
+            short = float(f"{struct.unpack('<f', bits)[0]:.{digits}g}")
+            with suppress(OverflowError):
+                if struct.pack("<f", short) == bits:
+                    return short
+    return value
 
 
 def _json(text: str | bytes) -> object:

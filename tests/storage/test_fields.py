@@ -104,3 +104,16 @@ def test_a_column_that_cannot_be_filled_is_not_added(engine, store):
     with pytest.raises(UnsupportedValue, match="in the state 'a', the field 'n'"):
         engine.store(custom_fields={"n": "n INTEGER"})
     assert len(engine.sql("SELECT * FROM workflow_states")[0]) == 5
+
+
+@pytest.mark.parametrize("engine", ["postgres"], indirect=True)
+def test_a_column_of_32_bits_never_rounds_a_value(engine):
+    fields = {"ratio": "ratio REAL"}
+    store = engine.store(custom_fields=fields)
+    store.save_state("a", [], {"ratio": 1 / 3})
+    assert store.load_state("a")[1] == {"ratio": 1 / 3}
+    alone = engine.store(table="alone", context_column=None, custom_fields=fields)
+    alone.save_state("a", [], {"ratio": 0.1})
+    assert alone.load_state("a")[1] == {"ratio": 0.1}
+    with pytest.raises(UnsupportedValue, match="would come back changed"):
+        alone.save_state("a", [], {"ratio": 1 / 3})
