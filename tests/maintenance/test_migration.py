@@ -16,6 +16,7 @@ from localworld.model.records import (
     Checkpoint,
     Chunk,
     Note,
+    QueuedWrite,
     Record,
     Removal,
     Stream,
@@ -32,6 +33,7 @@ def whole_story():
     output = [Checkpoint("long", f"s{at}", b"[%d]" % at) for at in range(3)]
     output += [Chunk("long", "é", at, b"%d" % at) for at in range(9)]
     output += [Stream("long", "é", 9), WriteKey("long", "é\nk")]
+    output += [QueuedWrite("long", "s0-1", "s0", 1, "é", False, b"[9]")]
     steps = [step_created(f"s{at}") for at in range(20)]
     return [
         *story(),
