@@ -6,6 +6,8 @@ import time
 import localworld as lw
 from bench.arithmetic import sum_of_squares
 
+FILE_BYTES = 10_000
+
 
 @lw.step
 def increment(number: int) -> int:
@@ -51,4 +53,15 @@ async def nap_chain(steps: int, seconds: float) -> int:
     return sum([await nap(seconds) for _ in range(steps)])
 
 
-runners = lw.Runners(chain, fan_out, crunch_all, nap_all, nap_chain)
+@lw.step
+def write_file(folder: str, number: int) -> int:
+    with open(f"{folder}/{number}", "wb") as file:
+        return file.write(b"x" * FILE_BYTES)
+
+
+@lw.workflow
+async def write_all(folder: str, steps: int) -> int:
+    return sum(await asyncio.gather(*(write_file(folder, number) for number in range(steps))))
+
+
+runners = lw.Runners(chain, fan_out, crunch_all, nap_all, nap_chain, write_all)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 import localworld as lw
-from bench import app, growth
+from bench import app, growth, step_files
 from bench.arithmetic import count_that_takes
 from bench.measure import Figure, Settings, in_turn, ratios, timed
 
@@ -47,7 +47,12 @@ def hosts(settings: Settings) -> list[Figure]:
     return measure(settings)
 
 
-USUAL: dict[str, Workload] = {"commit-modes": commit_modes, "growth": step_growth, **growth.USUAL}
+USUAL: dict[str, Workload] = {
+    "commit-modes": commit_modes,
+    "growth": step_growth,
+    "step-files": step_files.measure,
+    **growth.USUAL,
+}
 LARGE: dict[str, Workload] = growth.LARGE
 WORKLOADS: dict[str, Workload] = {**USUAL, **LARGE, "hosts": hosts}
 

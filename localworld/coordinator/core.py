@@ -16,6 +16,7 @@ from localworld.coordinator.commands import Recorder
 from localworld.coordinator.deadlocks import Deadlocks
 from localworld.coordinator.dispatch import Dispatch
 from localworld.coordinator.failures import Failures
+from localworld.coordinator.file_sync import FileSync
 from localworld.coordinator.hook_types import check_in_worker
 from localworld.coordinator.ledger import Ledger
 from localworld.coordinator.limits import Limits
@@ -96,7 +97,9 @@ class Coordinator:
         streams, stream_reads = Streams(ledger, self._waiters, self.host), StreamReads(backend)
         stream_operations = StreamOperations(streams, stream_reads, self._waiters)
         asks = Asks(tasks, streams, ledger)
-        self.steps = Steps(ledger, queue, tasks, self.pool, reactor, asks, limits)
+        files = FileSync(reactor, [os.fspath(config.dir), os.curdir])
+        self.pool.on_closed.append(files.close)
+        self.steps = Steps(ledger, queue, tasks, self.pool, reactor, asks, limits, files)
         self._dispatch = Dispatch(queue, self.pool, self.steps, limits, failures)
         children = Children(ledger, Deadlocks(ledger, limits))
         self._chores = Chores(ledger, queue, tasks, failures, children, self._on_nudged)

@@ -73,6 +73,9 @@ class Execution:
         self.share = share
         self.seated = True  # it has a seat or waits for one, and its end is not staged yet
         self.placed = False
+        self.has_worker = False
+        self.failed_syncs = 0  # how many the World had seen when it was sent
+        self.sync_problem: str | None = None
         self.instant = False  # its like have ended within a moment
         self.recorded = False  # its start is durable
         self.called: Promise[None] = Promise()  # it has been placed, or is not going to be
@@ -92,6 +95,7 @@ class Execution:
 
     def place(self, seat: Seat) -> None:
         self.seat, self.member, self.placed = seat, seat.member, True
+        self.has_worker = True
         seat.enter(self)
         self.called.resolve(None)
 
@@ -183,6 +187,9 @@ class Execution:
         outcome = self.outcome
         # What comes back after a stop may be partial: the signal can cut the step's work short.
         if "result" in outcome and self.stop is None:
+            if self.sync_problem:
+                unsynced = Failure(type_name="Unavailable", message=self.sync_problem)
+                return self._failure("error", unsynced)
             return self._event("step_completed", outcome["result"])
         if self.stop is Stop.TIMEOUT:
             limit = show_duration(self.step.options["timeout"])

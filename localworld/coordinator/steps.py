@@ -10,6 +10,7 @@ from localworld.coordinator.asks import Asks
 from localworld.coordinator.draft import Draft
 from localworld.coordinator.execution import Execution, Seat, Share, Stop
 from localworld.coordinator.failures import stall
+from localworld.coordinator.file_sync import FileSync
 from localworld.coordinator.inheritance import start_time
 from localworld.coordinator.ledger import Ledger
 from localworld.coordinator.limits import Limits
@@ -18,7 +19,7 @@ from localworld.coordinator.pool import Pool
 from localworld.coordinator.queue import Queue, backoff, cleanup_lane
 from localworld.coordinator.seats import OwnWorker, SharedWorker
 from localworld.coordinator.tasks import Tasks
-from localworld.errors import LocalWorldError, Refused, Unavailable
+from localworld.errors import LocalWorldError, Refused, Unavailable, describe
 from localworld.frames import Message
 from localworld.model.events import Event, FailureKind
 from localworld.model.records import Checkpoint, Delivery, Key, Run, Step, StepStatus
@@ -42,6 +43,7 @@ class Steps:
         reactor: Reactor,
         asks: Asks,
         limits: Limits,
+        files: FileSync,
     ) -> None:
         self._ledger = ledger
         self._queue = queue
@@ -50,6 +52,7 @@ class Steps:
         self._reactor = reactor
         self._limits = limits
         self._asks = asks
+        self._files = files
         self._numbers = itertools.count(1)
         self.running: dict[int, Execution] = {}  # until the end of each is durable
         self.line = Line(reactor, pool.size)
@@ -72,9 +75,7 @@ class Steps:
             if step is None:
                 return
             message = self._message(draft.run, step) | {"cpus": share.slots}
-        execution = Execution(
-            message["task"], delivery, step, share, self._reactor, self._asks.on_ask
-        )
+        execution = Execution(message["task"], delivery, step, share, self._reactor, self._on_ask)
         execution.checkpointed = message["checkpoint"] is not None
         self.running[execution.task] = self._latest[step.key] = execution
         self.line.join(execution) if in_line else self.place(execution)
@@ -153,6 +154,8 @@ class Steps:
             "attempt": step.attempt,
             "input": self._input(step),
             "checkpoint": saved.payload if saved else None,
+            "sync_files": step.options.get("sync_files", True),
+            "resumes": bool(resumes),
         }
 
     def _input(self, step: Step) -> bytes | None:
@@ -171,22 +174,53 @@ class Steps:
             if resumes and not await self._asks.resume(execution):
                 message["checkpoint"] = None
             if execution.stop is None and execution.exit is None:
+                execution.failed_syncs = self._files.failures
                 execution.send(message)
                 message.clear()
                 await execution.ended
                 self.line.learn(execution)
                 await self._asks.finish(execution)
+                if "wrote" in execution.outcome and execution.stop is None:
+                    if "concurrency" not in execution.step.options:  # which counts it until its end
+                        self._free_worker(execution)
+                    paths = execution.outcome["wrote"]
+                    await self._sync_files(
+                        execution, paths, execution.step.run_id in self.line.runs
+                    )
             await self._record(execution)
         self._release(execution)
         del self.running[execution.task]
         if self._latest.get(execution.step.key) is execution:
             del self._latest[execution.step.key]
 
+    def _on_ask(self, execution: Execution, ask: Message) -> None:
+        async def sync_files() -> None:
+            await self._sync_files(execution, ask["input"]["paths"], deferrable=False)
+            answer = {"op": "answer", "id": ask["id"]}
+            if execution.sync_problem:
+                answer["error"] = describe(Unavailable(execution.sync_problem))
+            execution.member.worker.send(answer)
+
+        if ask["method"] == "sync_files":
+            self._tasks.spawn(sync_files())
+        elif ask["method"] == "checkpoint" and execution.sync_problem:
+            error = describe(Unavailable(execution.sync_problem))
+            execution.member.worker.send({"op": "answer", "id": ask["id"], "error": error})
+        else:
+            self._asks.on_ask(execution, ask)
+
+    async def _sync_files(self, execution: Execution, paths: list[str], deferrable: bool) -> None:
+        await self._files.sync(paths, deferrable=deferrable)
+        if self._files.failures > execution.failed_syncs:
+            execution.sync_problem = self._files.problem
+
     def _release(self, execution: Execution) -> None:
-        seated, execution.seated = execution.seated, False
-        if not execution.placed:
-            self.line.leave(execution)
-        elif seated:
+        execution.seated = False
+        self._free_worker(execution) if execution.placed else self.line.leave(execution)
+
+    def _free_worker(self, execution: Execution) -> None:
+        if execution.has_worker:
+            execution.has_worker = False
             self._count(execution, -1)
             execution.seat.leave(execution)
             if execution.stop is Stop.SUSPECT:

@@ -116,6 +116,7 @@ class StepOptions(TypedDict, total=False):
     cpus: int
     concurrency: int
     rate: list[float]  # starts, seconds
+    sync_files: bool
 
 
 DEFAULT_RETRIES = 3

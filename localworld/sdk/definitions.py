@@ -178,6 +178,7 @@ def step(fn: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
     cpus: the slots it takes; 1 by default. An `async def` with 0 shares a process with others.
     concurrency: how many may run at once, across all runs.
     rate: (starts, seconds), across all runs.
+    sync_files: whether the files that it wrote are durable before its result is; True by default.
     """
 
     def decorate(fn: Callable[..., Any]) -> Step[..., Any]:

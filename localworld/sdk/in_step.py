@@ -34,12 +34,22 @@ class Asker(Protocol):
     def progress(self, done: float, total: float) -> None: ...
 
 
+class Files(Protocol):
+    """What an attempt has done to files."""
+
+    def note(self, path: object = None) -> None: ...
+
+    def take(self) -> list[str] | None:
+        """None if nothing has changed since the last call, or else the paths that are known."""
+
+
 @dataclass(frozen=True)
 class Attempt:
     task: int
     step: StepInfo
     run: context.RunInfo
     asker: Asker
+    files: Files | None = None  # None if they are not to be synced
     open_streams: set[str] = field(default_factory=set)  # those last seen open
     sessions: set[tuple[str, int]] = field(default_factory=set)  # by stream and thread
 
@@ -73,10 +83,12 @@ def step_info() -> StepInfo:
 def checkpoint(value: object) -> None:
     """Save a value for later attempts, which find it in `step_info().checkpoint`.
 
-    It is durable on return, and so are the chunks that the step emitted before it.
+    It is durable on return, and so are the chunks that the step emitted before it, and its files.
     """
-    asker = require_attempt("checkpoint()").asker
-    payload = codec.encode(value, "the checkpoint")
+    attempt = require_attempt("checkpoint()")
+    asker, payload = attempt.asker, codec.encode(value, "the checkpoint")
+    if attempt.files and (paths := attempt.files.take()) is not None:
+        asker.ask("sync_files", {"paths": paths})
     asker.flush()
     asker.ask("checkpoint", {"value": payload})
 

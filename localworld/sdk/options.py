@@ -18,6 +18,7 @@ class GivenOptions(TypedDict, total=False):
     cpus: int
     concurrency: int | None
     rate: tuple[int, Duration] | None
+    sync_files: bool
 
 
 def count(what: str, value: object, least: int = 1) -> int:
@@ -53,6 +54,12 @@ def _rate(what: str, value: object) -> list[float]:
     return [count(f"the starts in {what}", starts), period(f"the period in {what}", window)]
 
 
+def _flag(what: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidInput(f"{what} must be True or False, not {value!r}")
+    return value
+
+
 # Each option's default, and what checks a value and gives its recorded form.
 _OPTIONS: dict[str, tuple[object, Callable[[str, Any], object]]] = {
     "retries": (DEFAULT_RETRIES, lambda what, value: count(what, value, 0)),
@@ -62,6 +69,7 @@ _OPTIONS: dict[str, tuple[object, Callable[[str, Any], object]]] = {
     "cpus": (1, lambda what, value: count(what, value, 0)),
     "concurrency": (None, count),
     "rate": (None, _rate),
+    "sync_files": (True, _flag),
 }
 
 

@@ -68,6 +68,8 @@ class _Relay:
         return getattr(self._worker, name)
 
     def send(self, message: Message) -> None:
+        if message["op"] == "execute":
+            message = message | {"sync_files": False}  # nothing of a test outlives a power loss
         if message["op"] == "execute" and (call := self._mocks.call_for(message)):
             number = next(_numbers)
             self._call = _calls[number] = call

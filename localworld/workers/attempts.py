@@ -17,6 +17,7 @@ from localworld.sdk import in_step
 from localworld.sdk.context import RunInfo, current_run_info
 from localworld.sdk.definitions import Step, find_step
 from localworld.workers.app import PACKAGE_FOLDER, blamed_on, import_if_present
+from localworld.workers.file_changes import FileChanges
 from localworld.workers.link import sendable
 from localworld.workers.protocol import Execute
 
@@ -34,7 +35,8 @@ def enter(message: Execute, asker: in_step.Asker) -> tuple[in_step.Attempt, Call
     started_at = datetime.fromtimestamp(message["run_started_at"], UTC)
     run = RunInfo(message["origin"], message["workflow"], started_at)
     info = in_step.StepInfo(message["step_id"], message["run_id"], message["attempt"], checkpoint)
-    attempt = in_step.Attempt(message["task"], info, run, asker)
+    files = FileChanges(inherited=message["resumes"]) if message["sync_files"] else None
+    attempt = in_step.Attempt(message["task"], info, run, asker, files)
     current_run_info.set(run)
     in_step.current_attempt.set(attempt)
     return attempt, partial(step.fn, *args, **kwargs)
@@ -58,11 +60,14 @@ def stalled(name: str, error: Exception) -> Message:
     return {"stall": sendable(f"step {name} cannot run: {error}")}
 
 
-def returned(name: str, result: object) -> Message:
+def returned(attempt: in_step.Attempt, name: str, result: object) -> Message:
     try:
-        return {"result": codec.encode(result, f"the result of {name}")}
+        outcome: Message = {"result": codec.encode(result, f"the result of {name}")}
     except Exception as error:
         return {"error": capture(error), "fatal": True}
+    if attempt.files and (paths := attempt.files.take()) is not None:
+        outcome["wrote"] = paths
+    return outcome
 
 
 def failed(error: BaseException) -> Message:

@@ -156,7 +156,7 @@ class IoWorker:
             return outcome
         finally:
             in_step.running.pop(id(attempt), None)
-        return attempts.returned(message["name"], result)
+        return attempts.returned(attempt, message["name"], result)
 
 
 async def _end_tasks(job: _Job) -> None:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from localworld import system
-from localworld.workers import app, roles, source_snapshot
+from localworld.workers import app, file_changes, roles, source_snapshot
 from localworld.workers.hosts import ProcessHost
 from localworld.workers.link import Link, Stopped
 from localworld.workers.logs import OwnedPrints, forward_records
@@ -33,6 +33,8 @@ def main(setup: dict[str, Any]) -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    if not role.runs_workflows:
+        file_changes.prepare_process(wrap_calls=role is Role.STEP)
     faulthandler.enable(setup["stack"])
     faulthandler.register(DUMP_SIGNAL, setup["stack"])
     _disown_in_forks(link, pipe, (setup["stack"], stop_flag))

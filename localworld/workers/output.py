@@ -48,7 +48,6 @@ class Output:
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._lines = Lines(on_lines)
         self.held = False
-        self.read_bytes = 0
         os.set_blocking(fd, False)
         reactor.watch(fd, self.read)
 
@@ -68,7 +67,6 @@ class Output:
             return False
         if not data:
             self.close()
-        self.read_bytes += len(data)
         self._lines.feed(self._decoder.decode(data, final=not data))
         return len(data) == READ_BYTES
 

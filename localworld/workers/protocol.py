@@ -177,6 +177,8 @@ class Execute(TypedDict):
     input: bytes
     checkpoint: bytes | None
     cpus: int  # its slots: 0 on the I/O worker
+    sync_files: bool
+    resumes: bool  # an earlier execution, perhaps in the run that this one retries, may have run
 
 
 class Cancel(TypedDict):
@@ -202,6 +204,9 @@ class Outcome(TypedDict):
     task: int
     usage: Usage
     result: NotRequired[bytes]
+    wrote: NotRequired[
+        list[str]
+    ]  # the result must wait for a sync; these paths are among its files
     error: NotRequired[Failure]
     fatal: NotRequired[bool]
     retry_after: NotRequired[float]

@@ -82,7 +82,7 @@ class StepWorker:
             return attempts.failed(error)
         finally:
             in_step.running.pop(id(attempt), None)
-        return attempts.returned(message["name"], result)
+        return attempts.returned(attempt, message["name"], result)
 
     def _complete(self, result: Any) -> Any:
         return self._await(result) if inspect.iscoroutine(result) else result

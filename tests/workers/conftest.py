@@ -71,6 +71,8 @@ class Seat:
                 "input": codec.encode(arguments, wrapped=True),
                 "checkpoint": checkpoint,
                 "cpus": cpus,
+                "sync_files": True,
+                "resumes": False,
             }
         )
 
