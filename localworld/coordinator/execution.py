@@ -199,7 +199,7 @@ class Execution:
             return self._killed(
                 "memory", "StepOutOfMemory", f"it used {used}; its limit is {limit}"
             )
-        if self.stop is Stop.BYSTANDER:
+        if self.stop is Stop.BYSTANDER or "alone" in outcome:
             return self._event("step_interrupted", blameless=True)
         if self.stop is Stop.UNWANTED and self.stack:
             where = Failure(type_name="Cancelled", message="it was stopped", traceback=self.stack)

@@ -5,7 +5,9 @@ from localworld.coordinator.log import Source
 from localworld.coordinator.pool import Member, Pool
 from localworld.frames import Message
 from localworld.reactor import Reactor
-from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit
+from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, Role
+
+_MOST_IO_WORKERS = 3  # with those that wait for their last steps to end
 
 
 class OwnWorker:
@@ -60,6 +62,9 @@ class SharedWorker:
         del self._executions[execution.task]
         if not self._executions:
             self.member.tenant = None
+        if execution.outcome.get("recycle"):
+            alike = sum(worker.role is Role.IO for worker in self._pool.members)
+            self.member.retiring |= alike < _MOST_IO_WORKERS or not self._executions
         self._pool.after_step(self.member)
 
     def on_message(self, message: Message) -> None:

@@ -60,12 +60,21 @@ class Steps:
         self._latest: dict[Key, Execution] = {}
         self._inputs: dict[str | None, bytes] = {}  # some, by delivery, so as not to read them back
         self._suspicions: Counter[str] = Counter()
+        self._changers: set[str] = set()  # the names of I/O steps that change their process
         ledger.on_staged.append(self._on_staged)
         ledger.on_durable.append(self._on_durable)
 
     def must_run_alone(self, delivery: Delivery) -> bool:
-        """Whether this I/O step may be what keeps killing the worker that it shares."""
-        return self._suspicions[delivery.id] >= _MOST_SUSPICIONS
+        """Whether this I/O step may be what keeps killing the shared worker, or cannot share it."""
+        return self._suspicions[delivery.id] >= _MOST_SUSPICIONS or delivery.name in self._changers
+
+    def _set_apart(self, execution: Execution) -> None:
+        self._suspicions[execution.delivery.id] = _MOST_SUSPICIONS
+        name, call = execution.step.name, execution.outcome.get("changes")
+        if call and name not in self._changers:
+            self._changers.add(name)
+            text = f"{call} would affect other cpus=0 steps, so this step now takes a slot"
+            log.warn(execution.source({}), text)
 
     def start(self, delivery: Delivery, share: Share, *, in_line: bool = False) -> None:
         """The caller has seen to it that there is room: in the line, or else in a worker."""
@@ -179,6 +188,8 @@ class Steps:
                 message.clear()
                 await execution.ended
                 self.line.learn(execution)
+                if "alone" in execution.outcome:
+                    self._set_apart(execution)
                 await self._asks.finish(execution)
                 if "wrote" in execution.outcome and execution.stop is None:
                     if "concurrency" not in execution.step.options:  # which counts it until its end

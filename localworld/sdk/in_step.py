@@ -1,5 +1,6 @@
 """What a running step can ask and say about itself."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -52,6 +53,7 @@ class Attempt:
     files: Files | None = None  # None if they are not to be synced
     open_streams: set[str] = field(default_factory=set)  # those last seen open
     sessions: set[tuple[str, int]] = field(default_factory=set)  # by stream and thread
+    undo: dict[object, Callable[[], None]] = field(default_factory=dict)  # by what was changed
 
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

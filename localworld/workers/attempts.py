@@ -1,9 +1,11 @@
 """The beginning and the end of an attempt, which are the same on a step worker and the I/O one."""
 
 import asyncio
+import decimal
 import os
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -37,9 +39,17 @@ def enter(message: Execute, asker: in_step.Asker) -> tuple[in_step.Attempt, Call
     info = in_step.StepInfo(message["step_id"], message["run_id"], message["attempt"], checkpoint)
     files = FileChanges(inherited=message["resumes"]) if message["sync_files"] else None
     attempt = in_step.Attempt(message["task"], info, run, asker, files)
+    decimal.setcontext(decimal.getcontext().copy())  # a copied context shares this mutable one
     current_run_info.set(run)
     in_step.current_attempt.set(attempt)
     return attempt, partial(step.fn, *args, **kwargs)
+
+
+def leave(attempt: in_step.Attempt) -> None:
+    in_step.running.pop(id(attempt), None)
+    while attempt.undo:
+        with suppress(OSError, ValueError):  # the step's own call was refused too
+            attempt.undo.popitem()[1]()
 
 
 def load_step(module: str, name: str) -> Step[..., Any]:

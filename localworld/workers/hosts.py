@@ -3,6 +3,9 @@
 from localworld.frames import Message
 from localworld.workers.leftovers import Leftovers
 from localworld.workers.native_pools import NativePools
+from localworld.workers.process_state import ProcessState
+from localworld.workers.protocol import Role
+from localworld.workers.shared_process import undo_changes
 from localworld.workers.usage import ProcessMeter, ThreadMeter
 
 
@@ -10,10 +13,15 @@ class ThreadHost:
     def __init__(self) -> None:
         self._meter = ThreadMeter()
 
-    def ready(self) -> Message:
+    def ready(self, role: Role) -> Message:
         return {}
 
+    def admits(self, *, beside_others: bool) -> bool:
+        undo_changes()
+        return True
+
     def begin(self, cpus: int) -> None:
+        undo_changes()
         self._meter.start()
 
     def sweep(self) -> None:
@@ -31,12 +39,20 @@ class ProcessHost:
         self._pools = NativePools(pool_variables)
         self._leftovers = Leftovers()
 
-    def ready(self) -> Message:
+    def ready(self, role: Role) -> Message:
         self._leftovers.spare()
+        if not role.runs_workflows:
+            self._state = ProcessState()
         return {"spent": self._meter.spent()}
 
+    def admits(self, *, beside_others: bool) -> bool:
+        """Whether an I/O step would find the process as it was at first."""
+        return self._state.is_fit_to_share() if beside_others else self._state.restore()
+
     def begin(self, cpus: int) -> None:
-        self._pools.resize(max(cpus, 1))
+        if (threads := max(cpus, 1)) != self._pools.threads:
+            with self._state.keeping():
+                self._pools.resize(threads)
         self._meter.start()
 
     def sweep(self) -> None:
@@ -44,9 +60,10 @@ class ProcessHost:
 
     def end(self) -> Message:
         usage = self._meter.read()
+        restored = self._state.restore()
         self.sweep()
         fields: Message = {"usage": usage, "spent": self._meter.spent()}
-        if self._leftovers.piling_up:
+        if self._leftovers.piling_up or not restored:
             fields["recycle"] = True
         return fields
 

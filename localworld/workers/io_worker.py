@@ -16,12 +16,17 @@ from localworld.frames import Message
 from localworld.sdk import in_step
 from localworld.workers import attempts
 from localworld.workers.asker import Asker
-from localworld.workers.hosts import Host
+from localworld.workers.hosts import Host, ProcessHost
 from localworld.workers.link import Link
 from localworld.workers.progress import Reporter
 from localworld.workers.protocol import Execute, WorkflowSpec
+from localworld.workers.shared_process import before_changes
 
 _MAX_THREADS = 256  # for `to_thread` and name look-ups; asyncio's own bound suits one program
+
+
+class _NeedsOwnProcess(BaseException):
+    """Ends an execution that is about to change the process under its neighbours."""
 
 
 @dataclass
@@ -31,6 +36,7 @@ class _Job:
     spawned: set[asyncio.Task[Any]] = field(default_factory=set)  # by the step, and not done
     begun: bool = False
     cancelled_at: str | None = None  # its stack
+    changes: str | None = None  # the call for which it has to run alone
 
 
 class IoWorker:
@@ -49,7 +55,15 @@ class IoWorker:
         self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "localworld-io"))
 
     def start(self) -> list[WorkflowSpec]:
+        if isinstance(self._host, ProcessHost):
+            before_changes(self._on_change)
         return []
+
+    def _on_change(self, attempt: in_step.Attempt, call: str) -> None:
+        if not self._link.cut and (job := self._jobs.get(attempt.task)):  # nor in a step's fork
+            job.changes = job.changes or call
+            self._soon(self._on_message, {"op": "cancel", "task": attempt.task})
+            raise _NeedsOwnProcess
 
     def serve(self, flush: Callable[[], object]) -> None:
         self._flush = flush
@@ -96,7 +110,11 @@ class IoWorker:
 
     def _on_message(self, message: Message) -> None:
         number = message["task"]
-        if message["op"] == "execute":
+        if message["op"] == "execute" and not self._host.admits(beside_others=bool(self._jobs)):
+            refusal = {"alone": True, "recycle": True, "usage": {}}
+            with suppress(ConnectionError):
+                self._link.send(refusal | {"op": "outcome", "task": number})
+        elif message["op"] == "execute":
             asker = Asker(self._link, number, self._reporter, shared=self._loop)
             new = self._jobs[number] = _Job(asker)
             new.task = self._loop.create_task(self._run(new, cast(Execute, message)))
@@ -116,6 +134,8 @@ class IoWorker:
     async def _run(self, job: _Job, message: Execute) -> None:
         job.begun, started = True, time.perf_counter()
         outcome = await self._attempt(job, message) if job.cancelled_at is None else None
+        if job.changes:
+            outcome = {"alone": True, "changes": job.changes}
         if outcome is None or "result" not in outcome:
             await _end_tasks(job)
         del self._jobs[message["task"]]
@@ -155,7 +175,7 @@ class IoWorker:
                     await job.asker.settle()
             return outcome
         finally:
-            in_step.running.pop(id(attempt), None)
+            attempts.leave(attempt)
         return attempts.returned(attempt, message["name"], result)
 
 

@@ -18,13 +18,11 @@ class NativePools:
     def __init__(self, variables: list[str]) -> None:
         """`variables` are those that `defaults` gave this process."""
         self._variables = variables
-        self._threads = 1
+        self.threads = 1
 
     def resize(self, threads: int) -> None:
-        if threads == self._threads:
-            return
-        ours = [name for name in self._variables if os.environ.get(name) == str(self._threads)]
-        self._threads = threads
+        ours = [name for name in self._variables if os.environ.get(name) == str(self.threads)]
+        self.threads = threads
         if "OMP_NUM_THREADS" not in ours:  # the user set it, or the app has since
             self._variables = []
             return

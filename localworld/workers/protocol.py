@@ -198,7 +198,7 @@ class Progress(TypedDict):
 
 
 class Outcome(TypedDict):
-    """Exactly one of `result`, `error`, `stall` and `cancelled`."""
+    """Exactly one of `result`, `error`, `stall`, `cancelled` and `alone`."""
 
     op: Literal["outcome"]
     task: int
@@ -213,7 +213,9 @@ class Outcome(TypedDict):
     stall: NotRequired[str]  # the step's code is gone, or its input no longer fits it
     cancelled: NotRequired[bool]  # a `Cancel` ended it
     stack: NotRequired[str]  # where it was when the `Cancel` came
-    recycle: NotRequired[bool]  # steps keep leaving processes behind, so replace this worker
+    recycle: NotRequired[bool]  # steps have left what it cannot undo, so replace this worker
+    alone: NotRequired[bool]  # it cannot share the I/O worker, and is to run in a step worker
+    changes: NotRequired[str]  # if that is because of a call which it makes
 
 
 class Ask(TypedDict):

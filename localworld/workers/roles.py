@@ -49,7 +49,7 @@ def work(role: Role, link: Link, duty: Duty, host: Host, flush: Callable[[], obj
 
         ready.update(python=PYTHON, rules=RULES)
     flush()
-    link.send(ready | host.ready())
+    link.send(ready | host.ready(role))
     duty.serve(flush)
 
 

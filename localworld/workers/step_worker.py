@@ -60,6 +60,7 @@ class StepWorker:
         self._host.begin(message["cpus"])
         # In a copy, so that the context variables which a step sets end with it.
         outcome = contextvars.copy_context().run(self._attempt, message)
+        flush()  # to wherever the step has sent its output
         outcome.update(self._host.end(), op="outcome", task=message["task"])
         flush()
         self._link.send(outcome)
@@ -81,7 +82,7 @@ class StepWorker:
                 asker.end()
             return attempts.failed(error)
         finally:
-            in_step.running.pop(id(attempt), None)
+            attempts.leave(attempt)
         return attempts.returned(attempt, message["name"], result)
 
     def _complete(self, result: Any) -> Any:
