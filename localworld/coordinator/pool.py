@@ -102,6 +102,7 @@ class Pool:
         if self._io and not self._io.leaving:
             return self._io
         self.want(Role.IO)
+        self._refill()  # one that retires may go on with its last steps for hours
         return None
 
     def want(self, role: Role) -> None:
