@@ -39,7 +39,7 @@ def sync(held: dict[str, int], paths: Collection[str]) -> None:
     for path in [*(path for path in paths if os.path.dirname(path) in folders), *folders]:
         with _opened(path) as opened, _blaming(path):
             if opened is not None:
-                os.fsync(opened)
+                system.sync_file(opened)
 
 
 def _device(path: str) -> int:
