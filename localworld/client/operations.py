@@ -25,7 +25,7 @@ from localworld.client.effects import Compute, Item, Operation, Pause, Request
 from localworld.codec import decode, encode
 from localworld.errors import Busy, InvalidInput, RunCancelled, RunFailed, Unavailable
 from localworld.frames import Message
-from localworld.model.names import check_name, new_id
+from localworld.model.names import check_attributes, check_name, new_id
 from localworld.model.records import RunStatus
 from localworld.units import Duration, seconds, show_duration
 
@@ -57,7 +57,7 @@ def start(
         "args": (yield Compute(lambda: encode(list(args), "args", wrapped=True))),
         "kwargs": (yield Compute(lambda: encode(kwargs, "kwargs", wrapped=True))),
         "id": new_id("wrun") if id is None else check_name("a run ID", id),
-        "attributes": _as_dict("attributes", attributes),
+        "attributes": _attributes(attributes),
         "priority": priority,
     }
     if delay is not None:
@@ -93,6 +93,11 @@ def _as_dict(what: str, mapping: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(mapping)
 
 
+def _attributes(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Checked here too, which makes plain text of a name that no frame takes, such as an enum's."""
+    return check_attributes(_as_dict("attributes", attributes))
+
+
 def get(run_id: str, *, payloads: bool) -> Operation[Message]:
     request = {"id": check_name("a run ID", run_id), "payloads": payloads}
     run: Message = yield Request("runs.get", request)
@@ -121,7 +126,7 @@ def wake(run_id: str) -> Operation[Message]:
 
 
 def set_attributes(run_id: str, attributes: Mapping[str, str | None]) -> Operation[Message]:
-    request = {"attributes": _as_dict("attributes", attributes)}
+    request = {"attributes": _attributes(attributes)}
     return _change("runs.set_attributes", run_id, request)
 
 
@@ -167,7 +172,7 @@ def filters(
     status: str | Iterable[str] | None,
     attributes: Mapping[str, str] | None,
 ) -> Message:
-    request: Message = {"attributes": _as_dict("attributes", attributes)}
+    request: Message = {"attributes": _attributes(attributes)}
     if workflow is not None:
         request["workflow"] = getattr(workflow, "name", workflow)
     if status is not None:

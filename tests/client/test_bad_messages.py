@@ -82,7 +82,9 @@ def dial(project):
 def test_attributes_may_look_like_framing(project):
     project.serve()
     client = project.connect()
-    with pytest.raises(lw.InvalidInput, match="attributes"):
+    with pytest.raises(lw.InvalidInput, match="attribute"):
+        client._transport.call("runs.create", {"workflow": "echo", "attributes": {"$at": []}})
+    with pytest.raises(lw.InvalidInput, match="attribute"):
         client.start("echo", attributes={"$at": []})
     assert client.start("echo", {"$at": [0, 1]}).result() == {"$at": [0, 1]}
 
