@@ -26,15 +26,18 @@ def delay(settings: Settings) -> list[Figure]:
 
 def flood_delay(settings: Settings) -> list[Figure]:
     """The same, while a step prints without end until its timeout."""
-    figures = []
-    for how in ("yes", "logging", "one line"):
+
+    def sample(how: str) -> float:
+        # A new server each time, or the others would wait for the last flood's worker's successor.
         with new_directory(settings) as directory, serving(directory) as server:
-            arguments = (None, "flooding", how, max(0.1, settings.scale))
-            delays = [
-                1000 * _longest_delay(server.client, *arguments) for _ in range(settings.rounds)
-            ]
-        figures.append(Figure(f"delay to other runs from output, {how}", delays, "ms", at_most=250))
-    return figures
+            seconds = max(0.1, settings.scale)
+            return 1000 * _longest_delay(server.client, None, "flooding", how, seconds)
+
+    name, rounds = "delay to other runs from output", range(settings.rounds)
+    return [
+        Figure(f"{name}, {how}", [sample(how) for _ in rounds], "ms", at_most=250)
+        for how in ("yes", "logging", "one line")
+    ]
 
 
 def _longest_delay(client: lw.Client, expect: object, workflow: str, *args: object) -> float:

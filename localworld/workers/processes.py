@@ -142,6 +142,7 @@ class _ProcessWorker:
         self._peak_bytes = 0  # of the whole tree, as far as it was measured in this attempt
         self._ordered: set[bytes] = set()
         self._awaiting_room: list[int] = []  # the IDs of asks
+        self._read_this_turn = False
         # A worker without its pipe is of no use. The grace lets a dying one show its own cause.
         self._channel = Channel(reactor, pipe, self._on_message, self.retire)
         self._output = Output(reactor, output, lambda lines: listener.on_output(self, lines))
@@ -195,7 +196,10 @@ class _ProcessWorker:
             return
         if message["op"] not in ("log", "progress", "ask"):
             self._output.drain()
-        elif not self._output.held:
+        elif not (self._output.held or self._read_this_turn):
+            # Once for all that arrived together: each system call may wait for the GIL.
+            self._read_this_turn = True
+            self._reactor.later(0, lambda: setattr(self, "_read_this_turn", False))
             self._output.read()
         self._listener.on_message(self, message)
 
