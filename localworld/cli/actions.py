@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from localworld.cli import options, output, reach
+from localworld.cli import again, options, output, reach
 from localworld.cli.arguments import WithArguments, parse_payload
 from localworld.cli.outcome import print_started
 from localworld.client import operations
@@ -77,11 +77,16 @@ def retry(
 ) -> None:
     """Retry a failed, cancelled or stalled run, and print the new run's ID.
 
-    The new run reuses the work that was finished.
+    The new run reuses the work that was finished. With --from-start it reuses none, and the old
+    one may be a completed run.
     """
     with reach.coordinator(**where) as transport:
-        run = perform(transport, operations.retry(run_id, id=id, from_start=from_start))
-        print_started(transport, run["id"], wait=wait, as_json=as_json)
+        if from_start and id is None:
+            id = again.starting_over(transport, run_id)
+            id = id or again.start_over(transport, run_id, cancel=False)
+        else:
+            id = perform(transport, operations.retry(run_id, id=id, from_start=from_start))["id"]
+        print_started(transport, str(id), wait=wait, as_json=as_json)
 
 
 @click.command(cls=WithArguments, epilog="PAYLOAD is JSON, plain text or @file.json.")

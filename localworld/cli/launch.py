@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from localworld.cli import options, reach
+from localworld.cli import again, options, reach
 from localworld.cli.arguments import WithArguments, parse_arguments
 from localworld.cli.logs import log_to_stderr
 from localworld.cli.outcome import await_output, print_started
@@ -23,7 +23,6 @@ from localworld.client.transport import Transport, WorldLike
 from localworld.config import Config
 from localworld.errors import Unavailable
 from localworld.model.names import check_name, new_id
-from localworld.model.records import RunStatus
 from localworld.stores import is_store, parse_store
 from localworld.text import printable
 
@@ -77,7 +76,7 @@ def start(
 @options.pairs("--kw", "kwargs", help="A keyword argument.")
 @options.option("--id", metavar="ID", help="The run's ID. The same ID resumes or retries the run.")
 @options.option(
-    "--from-start", is_flag=True, help="A retry reuses nothing. Needed if rollbacks ran."
+    "--from-start", is_flag=True, help="Run it all again, whatever the ID has done before."
 )
 @options.workers
 @options.always_json
@@ -107,30 +106,28 @@ def call(
                 # Once only: a file may have changed since, or be a pipe.
                 parsed = parsed or _arguments(transport, workflow, args, kwargs)
                 try:
+                    if from_start and current is None:  # first, as the start may let it finish
+                        current = again.starting_over(transport, run_id)
                     starting = operations.start(workflow, parsed[0], kwargs=parsed[1], id=run_id)
                     created = perform(transport, starting)["created"]
-                    if current is None:
-                        current = run_id if created else _revive(transport, run_id, from_start)
+                    if current is None and created:
+                        current = run_id
+                    elif current is None and from_start:
+                        current = again.start_over(transport, run_id, cancel=True)
+                    elif current is None:
+                        current = again.revive(transport, run_id)
                     output = await_output(transport, current, outage_seconds=_TAKE_OVER_SECONDS)
                 except Unavailable:
                     if not transport.reconnects or reach.serving(**where):
                         raise
                     note("The coordinator has gone, so the run goes on in this process.")
     except KeyboardInterrupt:
-        command = _command_line(["--id", run_id] if id is None else [])
+        # Once the run has begun, the flag has done its work.
+        done = "--from-start" if current else None
+        command = _command_line(["--id", run_id] if id is None else [], without=done)
         click.echo(f"\nInterrupted. To resume the run:\n  {command}", err=True)
         sys.exit(1)
     print_json(plain(output))
-
-
-def _revive(transport: Transport, run_id: str, from_start: bool) -> str:
-    """The run that now stands for this ID, which is a new retry if the last one failed."""
-    run = perform(transport, operations.latest(run_id, retries=True))
-    if run["status"] == RunStatus.FAILED:
-        failed = run["id"]
-        run = perform(transport, operations.retry(failed, id=None, from_start=from_start))
-        note(f"Run {failed} had failed, and is retried as {run['id']}.")
-    return str(run["id"])
 
 
 def _arguments(
@@ -156,14 +153,15 @@ def _own_world(config: Config, app: str) -> Iterator[WorldLike]:
             world.close()
 
 
-def _command_line(added: list[str]) -> str:
+def _command_line(added: list[str], without: str | None) -> str:
     """This command as it was typed, with more options and without the store's password."""
     program = ["localworld"]
     if os.path.basename(sys.argv[0]) == "__main__.py":
         program = [sys.executable, "-m", "localworld"]
     words = [_shown(word, before) for before, word in pairwise(sys.argv)]
     end = words.index("--") if "--" in words else len(words)
-    return " ".join(map(_quote, [*program, *words[:end], *added, *words[end:]]))
+    kept = [word for word in words[:end] if word != without]
+    return " ".join(map(_quote, [*program, *kept, *added, *words[end:]]))
 
 
 def _shown(word: str, before: str) -> str:

@@ -159,7 +159,7 @@ def _run_watched(run: Run, _: None, event: Event) -> Outcome:
 
 @_rule("run_retried")
 def _run_retried(run: Run, _: None, event: Event) -> Outcome:
-    _require(run.status in ("failed", "cancelled"), event, f"the run is {run.status}")
+    _require(not run.live, event, f"the run is {run.status}")
     _require(run.retried_as is None, event, f"the run was retried as {run.retried_as}")
     return {"retried_as": event.data["retried_as"]}, None
 

@@ -69,7 +69,7 @@ def _stage(ledger: Ledger, old: Run, run_id: str, created: Event) -> Run:
     ending, beginning = ledger.draft(old.id), ledger.draft(run_id)
     if old.live:
         ending.add("run_cancelled")
-    if old.status is not RunStatus.COMPLETED:
+    if old.status is not RunStatus.COMPLETED or "parent" not in created.data:
         ending.add("run_retried", retried_as=run_id)
     created.data["number"] = ledger.backend.next_run_number()
     beginning.append(created)
@@ -100,7 +100,13 @@ def _find(ledger: Ledger, run_id: str) -> Run:
 def _require_retryable(run: Run, from_start: bool) -> None:
     if run.continued_as:
         raise Refused(f"run {run.id!r} was continued as {run.continued_as!r}; retry that run")
-    if run.status not in _RETRYABLE:
+    if run.status is RunStatus.COMPLETED:
+        if not from_start:
+            raise Refused(
+                f"run {run.id!r} is completed; "
+                "retry it with from_start=True (--from-start) to run it all again"
+            )
+    elif run.status not in _RETRYABLE:
         raise Refused(
             f"run {run.id!r} is {run.status}; only a failed, cancelled or stalled run is retried"
         )
