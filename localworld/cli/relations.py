@@ -1,7 +1,6 @@
 """The part of `localworld show` about a run's waits, hooks, children and streams."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 import click
 
@@ -13,6 +12,7 @@ from localworld.client.records import stream_details
 from localworld.client.transport import Transport
 from localworld.frames import Message
 from localworld.text import printable
+from localworld.units import moment
 
 MAX_ROWS = 30
 Relations = dict[str, list[Message]]
@@ -37,7 +37,7 @@ def _wait(wait: Message, run: Message) -> Message:
     if wait["cancelled"] or (run["ended_at"] and not wait["ended_at"]):
         status = "cancelled"
     kind = "timeout" if wait["deadline"] else "sleep"
-    until = datetime.fromtimestamp(wait["until"], UTC)
+    until = moment(wait["until"])
     return {"id": wait["id"], "kind": kind, "status": status, "until": until}
 
 

@@ -4,7 +4,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import click
 
@@ -14,7 +13,7 @@ from localworld.errors import Failure
 from localworld.frames import Message
 from localworld.model.records import StepStatus
 from localworld.text import printable
-from localworld.units import show_duration, show_size
+from localworld.units import moment, show_duration, show_size
 
 MAX_ROWS = 30
 _MAX_ROWS_OF_A_KIND = 10
@@ -91,7 +90,7 @@ class StepTables:
         who = [step["id"], step["name"], step["status"], step["attempt"]]
         state = self._waits(step)
         if step["status"] == StepStatus.PENDING and (step["retry_at"] or 0) > time.time():
-            state = f"retries at {output.local_time(datetime.fromtimestamp(step['retry_at'], UTC))}"
+            state = f"retries at {output.local_time(moment(step['retry_at']))}"
         if len(attempts) == 1 and not state:
             yield [*who, *_cells(step, attempts[0])]
             return

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import orjson
 
-from localworld import codec
+from localworld import codec, units
 from localworld.backends import checksums, serial
 from localworld.backends.interface import (
     LAST_NUMBER,
@@ -163,7 +163,7 @@ class SqlBackend(Backend):
                 "SELECT min(due) FROM localworld_deliveries WHERE run_id = ? AND due IS NOT NULL"
             )
             due = self.db.rows(query, row.run.id)[0][0]
-            moment = None if due is None else datetime.fromtimestamp(min(due, _LATEST_DUE), UTC)
+            moment = None if due is None else units.moment(min(max(due, 0), _LATEST_DUE))
             self._save(row, row.run, due=moment)
 
     def _row(self, run_id: str) -> Row:
