@@ -59,11 +59,13 @@ def _work(role: Role, link: Link, stop_flag: int, setup: dict[str, Any]) -> None
             os.write(setup["stack"], f"\n\n{stack}".encode())
 
     _handle_signals(link, stop_flag, note_awaiting)
-    if role is Role.IO:  # its steps' sockets would pass the usual soft limit of 1,024
-        with suppress(ValueError, OSError):
-            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    elif role is Role.STEP:
+    with suppress(ValueError, OSError):
+        # The coordinator has raised its own, and programs that use select() rely on a low one. But
+        # the sockets of I/O steps would pass the usual 1,024.
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        soft = hard if role is Role.IO else setup["descriptors"]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    if role is Role.STEP:
         system.run_as_batch()  # the coordinator has other workers to feed
     logging.getLogger().setLevel(logging.INFO)
     new_duty = roles.duty_of(role)

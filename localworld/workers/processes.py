@@ -11,7 +11,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import IO, Self
 
-from localworld import system
+from localworld import descriptors, system
 from localworld.channel import Channel
 from localworld.frames import Message
 from localworld.model.events import Usage
@@ -19,6 +19,7 @@ from localworld.reactor import Reactor
 from localworld.sdk.definitions import Runners
 from localworld.workers import native_pools, reaper
 from localworld.workers.app import PACKAGE_FOLDER, Source, locate
+from localworld.workers.conversation import Conversation
 from localworld.workers.exits import describe_exit, users_frames
 from localworld.workers.output import Output
 from localworld.workers.protocol import LOG_ROOM, STOP_GRACE_SECONDS, Exit, Listener, Role, Worker
@@ -54,6 +55,7 @@ class ProcessLauncher:
             "path": path,
             "bootstrap_path": [*path, os.path.dirname(PACKAGE_FOLDER)],
             "argv": list(sys.argv),
+            "descriptors": descriptors.USERS_LIMIT,
         }
         self._snapshot = _new_snapshot()
 
@@ -138,6 +140,7 @@ class _ProcessWorker:
         self._control = control
         self._stack = stack
         self._report = b""
+        self._conversation = Conversation(role)
         self._spent = (0.0, 0)  # before this attempt: CPU seconds, and the largest child's bytes
         self._peak_bytes = 0  # of the whole tree, as far as it was measured in this attempt
         self._ordered: set[bytes] = set()
@@ -150,6 +153,7 @@ class _ProcessWorker:
         reactor.watch(control.fileno(), self._on_report)
 
     def send(self, message: Message) -> None:
+        self._conversation.sent(message)
         self._channel.send(message)
 
     def memory(self, limit: int | None = None) -> int | None:
@@ -189,11 +193,13 @@ class _ProcessWorker:
             self.pid = message["pid"]  # a greeting, which comes before anything else
             return
         if "spent" in message:
-            self._spent, self._peak_bytes = message.pop("spent"), 0
+            cpu_seconds, largest_bytes = message.pop("spent")
+            self._spent, self._peak_bytes = (float(cpu_seconds), int(largest_bytes)), 0
         if message.get("method") == LOG_ROOM:
-            self._awaiting_room.append(message["id"])
+            self._awaiting_room.append(int(message["id"]))
             self.hold_output(self._output.held)
             return
+        self._conversation.check(message)
         if message["op"] not in ("log", "progress", "ask"):
             self._output.drain()
         elif not (self._output.held or self._read_this_turn):

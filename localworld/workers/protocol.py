@@ -6,7 +6,9 @@ travels as an object of its fields. Workers only report: the coordinator decides
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, NotRequired, Protocol, TypedDict
+from typing import Any, Literal, NotRequired, Protocol
+
+from typing_extensions import TypedDict
 
 from localworld.errors import Failure
 from localworld.frames import Message

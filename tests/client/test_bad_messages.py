@@ -11,7 +11,6 @@ import pytest
 
 import localworld as lw
 from localworld import frames
-from localworld.client.transport import DirectorySocket
 from localworld.config import SOCKET_NAME
 from tests.harness import PATIENCE, eventually
 
@@ -25,6 +24,11 @@ from localworld.workers.link import Link
 @lw.step(retries=0)
 def scribble(data: bytes):
     next(one for one in gc.get_objects() if type(one) is Link)._pipe.socket.sendall(data)
+
+
+@lw.workflow
+async def scribbles_itself(data: bytes):
+    scribble.fn(data)
 
 
 @lw.step
@@ -49,7 +53,7 @@ async def listen():
         pass
 
 
-runners = lw.Runners(scribbles, echo, listen)
+runners = lw.Runners(scribbles, scribbles_itself, echo, listen)
 """
 
 
@@ -112,6 +116,22 @@ def test_a_bad_worker_counts_as_dead(project):
     assert client.start("echo", 1).result(PATIENCE) == 1
 
 
+def test_a_worker_whose_message_has_the_wrong_shape_counts_as_dead(project):
+    project.serve()
+    client = project.connect()
+    outcome = {"op": "outcome", "task": 1, "usage": {}}
+    ask = {"op": "ask", "task": 1, "id": 1, "method": "checkpoint", "input": {}}
+    wrong = [outcome, outcome | {"error": 5}, outcome | {"result": "text"}, {"op": "bound"}]
+    wrong += [ask, ask | {"method": "unheard"}, ask | {"input": {"value": b"1", "more": 1}}]
+    for message in wrong:
+        with pytest.raises(lw.RunFailed, match="the worker died"):
+            client.start("scribbles", frames.pack(message)[0]).result(PATIENCE)
+    for message in ({"op": "activated"}, {"op": "pieced", "decoded": True}):
+        run = client.start("scribbles_itself", frames.pack(message)[0])
+        eventually(lambda run=run: run.status() == "stalled")
+    assert client.start("echo", 1).result(PATIENCE) == 1
+
+
 def nested(depth):
     return [nested(depth - 1)] if depth else []
 
@@ -143,17 +163,20 @@ def likely(name, run, step_id, chance):
     }.get(name, "x")
 
 
-@pytest.mark.parametrize("store", ["directory", "sqlite"])
-def test_each_operation_answers_or_refuses_any_input(project, tmp_path, store):
+@pytest.mark.parametrize("store", ["directory", "sqlite", "postgres"])
+def test_each_operation_answers_or_refuses_any_input(project, request, tmp_path, store):
     with lw.World.open(lw.Config(dir=tmp_path, workers=0), lw.Runners()) as world:
         operations = world._service._coordinator.requests._router.operations
-    where = ["--store", "sqlite:///world.db"] if store == "sqlite" else []
+    url = request.getfixturevalue("postgres_url") if store == "postgres" else "sqlite:///world.db"
+    where = [] if store == "directory" else ["--store", url]
     project.dir = project.path / "world.db-run" if where else project.dir
-    server, chance, faults = project.launch("--workers", 0, *where), random.Random(3), set()
+    server = project.launch("--workers", 0, "--listen", "127.0.0.1:0", "--token", "t", *where)
     eventually(lambda: "serving" in server.log)
-    with closing(DirectorySocket(project.dir)) as transport:
+    chance, faults = random.Random(3), set()
+    client = project.connect(server.await_url(), "t") if store == "postgres" else project.connect()
+    with closing(client._transport) as transport:
         for method, operation in sorted(operations.items()):
-            run = project.connect().start("listen")
+            run = client.start("listen")
             eventually(lambda run=run: any(e.type == "hook_created" for e in run.events()))
             step_id = run.steps()[0].id
             parameters = inspect.signature(operation).parameters
@@ -173,7 +196,7 @@ def test_each_operation_answers_or_refuses_any_input(project, tmp_path, store):
                     if error.status == 500:
                         faults.add(f"{method} {name}={odd!r:.40}: {error}"[:300])
     assert not faults, "\n".join(sorted(faults))
-    assert project.connect().start("echo", 1).result(PATIENCE) == 1
+    assert client.start("echo", 1).result(PATIENCE) == 1
     assert server.stop() == 0
     verified = project.cli("verify", *where)
     assert verified.returncode == 0, verified.stdout + verified.stderr

@@ -86,9 +86,13 @@ def dial(project):
     return sock
 
 
-def test_the_soft_limit_is_raised(project):
+def test_the_soft_limit_is_raised_for_the_coordinator_alone(project):
     server, _, _ = serve(project, 256, 4000)
     assert psutil.Process(server.pid).rlimit(resource.RLIMIT_NOFILE) == (4000, 4000)
+    workers = eventually(
+        lambda: [w for w in project.json("status", "--json")["workers"] if w["state"] == "idle"]
+    )
+    assert psutil.Process(workers[0]["pid"]).rlimit(resource.RLIMIT_NOFILE) == (256, 4000)
 
 
 def test_callers_that_find_no_room_are_told_so_and_the_rest_is_served(project):
