@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 import fcntl
 import os
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from localworld.backends.interface import Backend
 from localworld.backends.opening import (
@@ -35,6 +36,9 @@ from localworld.workers.app import refuse_inside_worker_import
 from localworld.workers.processes import ProcessLauncher
 from localworld.workers.protocol import Launcher
 from localworld.workers.threads import ThreadLauncher
+
+if TYPE_CHECKING:
+    from localworld.backends.sql.postgres import PostgresBackend
 
 _WORKERS_LOCK = "locks/workers.lock"
 
@@ -104,7 +108,8 @@ class World(Groups):
                 from localworld.coordinator.sharing.coordinator import Host, Visitor
 
                 make, self._clock = Host if self._runners else Visitor, backend.clock
-                lock_fd = stack.enter_context(open(os.devnull)).fileno()  # the lease does its job
+                lock_fd = stack.enter_context(tempfile.TemporaryFile()).fileno()  # the lease's
+                cast("PostgresBackend", backend).deadline_fd = lock_fd
             else:
                 lock_fd = stack.enter_context(_workers_lock(self._dir_fd))
             reactor = Reactor(self._clock)

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from localworld import system
 from localworld.cli import reach
 from localworld.client.http_transport import check_token
 from localworld.client.place import Place
@@ -84,5 +85,5 @@ def kept_token(dir: str) -> str:
         file.write(f"{token}\n")
         file.flush()
         new.replace(path)  # before the sync, as `status` already says that we serve
-        os.fsync(file.fileno())
+        system.sync_file(file.fileno())
     return token

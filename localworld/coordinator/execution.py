@@ -20,7 +20,7 @@ from localworld.model.events import (
 from localworld.model.records import Delivery, Step
 from localworld.reactor import Reactor, Timer
 from localworld.units import LONGEST_SECONDS, show_duration, show_size
-from localworld.workers.protocol import Exit
+from localworld.workers.protocol import LEASE_ENDED, Exit
 
 _MEASURE_SECONDS = 0.05
 
@@ -168,6 +168,8 @@ class Execution:
 
     def on_exit(self, exit: Exit) -> None:
         self.exit = exit
+        if exit.cause == LEASE_ENDED:
+            self.stop = self.stop or Stop.SHUTDOWN
         self._end()
 
     def _end(self) -> None:

@@ -22,7 +22,15 @@ from localworld.workers.app import PACKAGE_FOLDER, Source, locate
 from localworld.workers.conversation import Conversation
 from localworld.workers.exits import describe_exit, users_frames
 from localworld.workers.output import Output
-from localworld.workers.protocol import LOG_ROOM, STOP_GRACE_SECONDS, Exit, Listener, Role, Worker
+from localworld.workers.protocol import (
+    LEASE_ENDED,
+    LOG_ROOM,
+    STOP_GRACE_SECONDS,
+    Exit,
+    Listener,
+    Role,
+    Worker,
+)
 from localworld.workers.source_snapshot import Snapshot
 
 REPLAY_ENVIRONMENT = {"PYTHONHASHSEED": "0"}  # sets must iterate alike on every replay
@@ -235,8 +243,8 @@ class _ProcessWorker:
             dump = os.pread(self._stack.fileno(), _LONGEST_DUMP_BYTES, 0)
         usage = Usage()
         if self._report:
-            code, cpu_seconds, largest = self._report.split()
-            cause = describe_exit(int(code))
+            code, cpu_seconds, largest, lease_ended = self._report.split()
+            cause = LEASE_ENDED if int(lease_ended) else describe_exit(int(code))
             usage = self._last_usage(float(cpu_seconds), int(largest) * system.MAXRSS_UNIT_BYTES)
         else:
             cause = f"lost its parent process ({describe_exit(reaper_code)})"

@@ -15,6 +15,7 @@ from localworld.frames import Message
 from localworld.model.events import Event, Usage
 
 STOP_GRACE_SECONDS = 1.0  # from SIGTERM to SIGKILL
+LEASE_ENDED = "its host was frozen for longer than its lease"  # the cause of an `Exit`
 LOG_ROOM = "log.room"  # an `Ask` with no task, which is answered once the output is not held
 
 

@@ -64,7 +64,15 @@ def _reap(worker: int) -> int | None:
             return None
 
 
-def _watch(worker: int, coordinator: int, control: int, stop_flag: int, grace: float) -> int | None:
+def _lease_left(lock: int) -> float:
+    """A Postgres host keeps writing here until when its steps may run, in case it is frozen."""
+    written = os.pread(lock, 8, 0)
+    return memoryview(written).cast("d")[0] - time.monotonic() if written else float("inf")
+
+
+def _watch(
+    worker: int, coordinator: int, control: int, lock: int, stop_flag: int, grace: float
+) -> int | None:
     """Follow orders until the worker dies (its status) or has to (None)."""
     child_died, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
@@ -78,7 +86,7 @@ def _watch(worker: int, coordinator: int, control: int, stop_flag: int, grace: f
     longest = _POLL_SECONDS if coordinator_died is None else 3600.0
     deadline = float("inf")
     while (status := _reap(worker)) is None:
-        left = deadline - time.monotonic()
+        left = min(deadline - time.monotonic(), _lease_left(lock))
         if left <= 0 or os.getppid() != coordinator:
             return None
         ready = dict(poller.poll(min(left, longest) * 1000))
@@ -112,8 +120,9 @@ def main() -> None:
     status = None
     try:
         with suppress(ConnectionError):
-            status = _watch(worker, coordinator, control, flag_writer, grace)
+            status = _watch(worker, coordinator, control, lock, flag_writer, grace)
     finally:
+        expired = status is None and _lease_left(lock) <= 0
         if status is None:
             # Frozen, so that none acts on another's death. SIGKILL would hit the cleaners too.
             _signal_group(worker, signal.SIGSTOP)
@@ -123,7 +132,7 @@ def main() -> None:
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     report = (os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime, used.ru_maxrss)
     with suppress(ConnectionError):
-        os.write(control, b"%d %f %d" % report)
+        os.write(control, b"%d %f %d %d" % (*report, expired))
 
 
 if __name__ == "__main__":

@@ -49,11 +49,14 @@ def test_a_frozen_host_is_replaced_has_its_late_result_refused_and_serves_again(
 ):
     run = cluster.add("a", "b", "c")[0].start("fan_out", "held", trace.folder)
     frozen = cluster.hosts[trace.wait(1)[0].host]
+    reaper = trace.wait(1)[0].worker.parent()  # as in a paused machine, it cannot act either
+    reaper.suspend()
     frozen.process.signal(signal.SIGSTOP)
     heir = cluster.hosts[trace.wait(2)[1].host]
     trace.open_gate(frozen.name)
     assert [note.host for note in trace.wait(1, "end")] == [frozen.name]
     frozen.process.signal(signal.SIGCONT)
+    reaper.resume()
 
     # Once it has run another step, it has dealt with the result that was waiting in its pipe.
     probe = new_trace()
@@ -66,6 +69,17 @@ def test_a_frozen_host_is_replaced_has_its_late_result_refused_and_serves_again(
     trace.open_gate()
     assert frozen.client.get(run.id).result(PATIENCE) == [heir.name]
     assert len(trace.notes()) == 2
+
+
+def test_the_steps_of_a_stopped_host_die_before_another_takes_over(cluster, trace):
+    run = cluster.add("a", "b")[0].start("fan_out", "held", trace.folder)
+    first = trace.wait(1)[0]
+    worker = first.worker
+    cluster.hosts[first.host].process.signal(signal.SIGSTOP)
+    heir = cluster.hosts[trace.wait(2)[1].host]
+    assert not alive(worker)
+    trace.open_gate()
+    assert heir.client.get(run.id).result(PATIENCE) == [heir.name]
 
 
 def test_a_host_cut_off_kills_its_step_before_another_takes_over(cluster, trace, new_trace):

@@ -3,8 +3,10 @@
 This runs on threads of its own, so that neither a busy loop nor a busy step can starve it.
 """
 
+import os
 import select
 import socket
+import struct
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -75,7 +77,9 @@ class Lease:
         clock: DatabaseClock,
         on_news: Callable[[list[News]], object],
         on_cut_off: Callable[[], object] | None,
+        deadline_fd: int,
     ) -> None:
+        self._deadline_fd = deadline_fd
         self.lapsed = False  # its claims may be others' now; the coordinator clears this
         self._host = host
         self._db = db
@@ -162,8 +166,15 @@ class Lease:
         if self.overdue or (expired and not first):
             self._lapse()
         self._valid_until = began + CUT_OFF_SECONDS
+        self._tell_reapers(began)
         if began > self._expires_others_from:
             self._expire_others()
+
+    def _tell_reapers(self, now: float) -> None:
+        """They kill the workers before others take over, should this process be frozen by then."""
+        deadline = now + (CUT_OFF_SECONDS + LEASE_SECONDS) / 2
+        with suppress(OSError):
+            os.pwrite(self._deadline_fd, struct.pack("d", deadline), 0)
 
     def _expire_others(self) -> None:
         db = self._db
@@ -197,4 +208,5 @@ class Lease:
             if pause <= 0:
                 self._lapse()
                 self._db.interrupt()
+                self._tell_reapers(time.monotonic())  # no step runs, and idle workers may stay
                 pause = CUT_OFF_SECONDS

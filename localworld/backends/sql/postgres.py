@@ -76,6 +76,7 @@ class PostgresBackend(SqlBackend):
         self._blobs_turn = threading.Lock()
         self._lease: Lease | None = None
         self._is_host = False
+        self.deadline_fd = -1  # of a file that the workers' reapers read; see `Lease`
 
     def open(self, *, read_only: bool = False) -> None:
         script = schema.TABLES.format(text='TEXT COLLATE "C"', bytes="BYTEA")
@@ -124,7 +125,8 @@ class PostgresBackend(SqlBackend):
 
         db = self._connection(_FLEETING)
         self._is_host = on_cut_off is not None
-        self._lease = Lease(self.host, db, self.clock, on_news, cut_off if on_cut_off else None)
+        on_lapse = cut_off if on_cut_off else None
+        self._lease = Lease(self.host, db, self.clock, on_news, on_lapse, self.deadline_fd)
         self._lease.start()
 
     def leave(self) -> None:
