@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from localworld.errors import InvalidInput
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 from localworld.units import Duration, seconds, size_in_bytes
 
 SOCKET_NAME = "locks/world.sock"

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from localworld.client.place import Place, place_of
+from localworld.client.store_location import Place, place_of
 from localworld.client.transport import Address, Database, Url
 from localworld.config import Config
 from localworld.errors import InvalidInput
-from localworld.stores import is_store
+from localworld.store_url import is_store
 
 if TYPE_CHECKING:
     from localworld.client.async_handles import AsyncClient

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from localworld.backends.files import Disk, FilesBackend
 from localworld.backends.interface import Backend
-from localworld.client.place import Place, place_of
+from localworld.client.store_location import Place, place_of
 from localworld.clock import Clock
 from localworld.config import Config
-from localworld.coordinator.operations.lookups import Lookups
-from localworld.coordinator.operations.queries import Queries
-from localworld.coordinator.operations.router import Router
-from localworld.coordinator.operations.streams import StreamReads
+from localworld.coordinator.api.streams import StreamReads
 from localworld.errors import NotFound, Unavailable
-from localworld.maintenance import mark
+from localworld.maintenance import migration_marker
+from localworld.queries.router import Router
+from localworld.queries.run_parts import RunPartQueries
+from localworld.queries.runs import RunQueries
 
 if TYPE_CHECKING:
-    from localworld.backends.sql.postgres import PostgresBackend
+    from localworld.backends.sql.postgres.backend import PostgresBackend
 
 
 class Offline:
@@ -32,9 +32,11 @@ class Offline:
             self._backend = backend = self._unopened(stack)
             backend.open(read_only=True)
             stack.callback(backend.close)
-            mark.refuse_unfinished(backend, self._place.name)
-            queries = Queries(backend, lambda _: None)
-            self._router = Router(queries, Lookups(backend, queries, Clock()), StreamReads(backend))
+            migration_marker.refuse_unfinished(backend, self._place.name)
+            queries = RunQueries(backend, lambda _: None)
+            self._router = Router(
+                queries, RunPartQueries(backend, queries, Clock()), StreamReads(backend)
+            )
             self._stack = stack.pop_all()
         return self
 

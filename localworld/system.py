@@ -1,6 +1,6 @@
 """Calls that only Linux has, each with a portable POSIX path beside it.
 
-Those that a reaper needs are in `workers/lineage.py`.
+Those that a reaper needs are in `workers/launch/parent_death.py`.
 """
 
 import ctypes

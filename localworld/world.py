@@ -22,23 +22,23 @@ from localworld.backends.opening import (
 from localworld.client.groups import Groups
 from localworld.clock import Clock
 from localworld.config import Config
-from localworld.coordinator.core import Coordinator
 from localworld.coordinator.log import logger
+from localworld.coordinator.loop import Coordinator
 from localworld.coordinator.service import Service
 from localworld.errors import Closed, InvalidInput, NotPrepared, Unavailable
-from localworld.maintenance.mark import refuse_unfinished
-from localworld.reactor import Reactor
+from localworld.ipc.reactor import Reactor
+from localworld.maintenance.migration_marker import refuse_unfinished
 from localworld.sdk.definitions import Runners
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 from localworld.system import path_of
 from localworld.units import seconds
-from localworld.workers.app import refuse_inside_worker_import
-from localworld.workers.processes import ProcessLauncher
+from localworld.workers.launch.processes import ProcessLauncher
+from localworld.workers.launch.threads import ThreadLauncher
 from localworld.workers.protocol import Launcher
-from localworld.workers.threads import ThreadLauncher
+from localworld.workers.runtime.app import refuse_inside_worker_import
 
 if TYPE_CHECKING:
-    from localworld.backends.sql.postgres import PostgresBackend
+    from localworld.backends.sql.postgres.backend import PostgresBackend
 
 _WORKERS_LOCK = "locks/workers.lock"
 
@@ -105,7 +105,7 @@ class World(Groups):
             refuse_unfinished(backend, parse_store(store).shown if store else str(self.config.dir))
             make: Callable[..., Coordinator] = self._coordinator
             if self._dir_fd is None:
-                from localworld.coordinator.sharing.coordinator import Host, Visitor
+                from localworld.coordinator.cluster.host import Host, Visitor
 
                 make, self._clock = Host if self._runners else Visitor, backend.clock
                 lock_fd = stack.enter_context(tempfile.TemporaryFile()).fileno()  # the lease's

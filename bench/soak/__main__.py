@@ -15,7 +15,7 @@ import localworld as lw
 from bench.soak import app, audit
 from bench.soak.load import Acknowledged, Load
 from bench.soak.server import Broken, Server, living, until
-from localworld.workers.lineage import adopt_orphans
+from localworld.workers.launch.parent_death import adopt_orphans
 
 _MODES = ("journal", "files")
 _WORKERS = 3

@@ -9,7 +9,7 @@ from localworld.backends.files import Disk, FilesBackend
 from localworld.backends.interface import Backend
 from localworld.config import Config
 from localworld.errors import InvalidInput, NotFound
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 
 
 def directory_of(config: Config) -> str | None:
@@ -61,7 +61,7 @@ def backend_at(config: Config, dir_fd: int | None) -> Backend:
     if dir_fd is None:
         assert store
         try:
-            from localworld.backends.sql.postgres import PostgresBackend
+            from localworld.backends.sql.postgres.backend import PostgresBackend
         except ImportError as error:
             advice = "install it with: pip install 'localworld[postgres]'"
             raise InvalidInput(f"a Postgres store needs psycopg ({error}); {advice}") from None

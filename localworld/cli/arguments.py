@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from localworld.cli.output import clip
+from localworld.cli.output.terminal import clip
 from localworld.codec import MAX_BYTES, MAX_DEPTH
 from localworld.errors import InvalidInput, TooLarge
 

@@ -9,20 +9,20 @@ from typing import Any
 
 import click
 
-from localworld.cli.output import tracebacks
+from localworld.cli.output.terminal import tracebacks
 from localworld.errors import InvalidInput, LocalWorldError, RecordedError
-from localworld.stores import without_password
+from localworld.store_url import without_password
 from localworld.text import printable
 
 # Each command, and the module that holds it. Only the one that is used gets imported.
 COMMANDS = {
     "run": "serve",
-    "call": "launch",
-    "start": "launch",
+    "call": "start",
+    "start": "start",
     "runs": "listings",
     "show": "show",
     "events": "listings",
-    "result": "outcome",
+    "result": "result",
     "tail": "tail",
     "cancel": "actions",
     "wake": "actions",
@@ -50,7 +50,7 @@ class _Commands(click.Group):
             near = difflib.get_close_matches(name, COMMANDS, n=1)
             hint = f" Did you mean {near[0]!r}?" if near else ""
             raise click.UsageError(f"No such command {name!r}.{hint}", ctx)
-        module = importlib.import_module(f"localworld.cli.{COMMANDS[name]}")
+        module = importlib.import_module(f"localworld.cli.commands.{COMMANDS[name]}")
         command: click.Command = getattr(module, name)
         return command
 

@@ -12,9 +12,9 @@ from typing import Any
 import click
 
 from localworld import system
-from localworld.cli import reach
+from localworld.cli import connect
 from localworld.client.http_transport import check_token
-from localworld.client.place import Place
+from localworld.client.store_location import Place
 from localworld.errors import InUse, InvalidInput, Unavailable
 
 TOKEN_FILE = "token"
@@ -61,7 +61,7 @@ def _refuse_if_served(place: Place) -> None:
     """Another port would not help someone who has started the same command twice."""
     if place.dir is None:
         return  # Postgres welcomes another host
-    with suppress(Unavailable), reach.coordinator(dir=place.dir) as transport:
+    with suppress(Unavailable), connect.coordinator(dir=place.dir) as transport:
         pid = transport.call("world.status", {}, 2.0)["pid"]
         raise InUse(f"{place.name} is in use by another World (pid {pid})")
 

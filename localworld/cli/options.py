@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from localworld.client.http_transport import check_token, check_url
 from localworld.config import MAX_WORKERS, Config
 from localworld.errors import InvalidInput
-from localworld.stores import is_store, parse_store
+from localworld.store_url import is_store, parse_store
 from localworld.units import seconds, size_in_bytes
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from localworld.client.handles import Client
 from localworld.client.on_demand import OnDemand
-from localworld.client.place import Place
+from localworld.client.store_location import Place
 from localworld.client.transport import (
     BACKLOG_PAUSE_SECONDS,
     DATABASE_SILENCE,
@@ -21,7 +21,7 @@ from localworld.client.transport import (
     output_in,
 )
 from localworld.errors import InvalidInput, Unavailable
-from localworld.frames import READ_BYTES, Message, Parser, Pipe
+from localworld.ipc.frames import READ_BYTES, Message, Parser, Pipe
 
 if TYPE_CHECKING:
     from localworld.client.async_handles import AsyncClient

@@ -12,7 +12,7 @@ from typing import Any
 
 from localworld.codec import decode
 from localworld.errors import Failure
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 from localworld.model.records import RunStatus, StepStatus
 from localworld.units import moment
 

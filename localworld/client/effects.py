@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeVar
 
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 
 T = TypeVar("T")
 

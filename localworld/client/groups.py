@@ -34,7 +34,7 @@ from localworld.client.records import (
 from localworld.client.transport import InProcess, WorldLike
 from localworld.codec import encode
 from localworld.errors import InvalidInput
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 from localworld.units import Duration, seconds
 
 if TYPE_CHECKING:

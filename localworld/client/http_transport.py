@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from localworld import frames
 from localworld.client.transport import PATIENCE_SECONDS, frame_of, output_in
 from localworld.errors import InvalidInput, LocalWorldError, Unavailable
-from localworld.frames import Message
+from localworld.ipc import frames
+from localworld.ipc.frames import Message
 from localworld.units import show_duration
 
 if TYPE_CHECKING:

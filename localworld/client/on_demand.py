@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from localworld.errors import LocalWorldError, Unavailable
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 
 _CLOSE_SECONDS = 5.0  # past this a silent server is left to the session's own thread
 

@@ -24,7 +24,7 @@ from localworld.client.details import (
 from localworld.client.effects import Compute, Item, Operation, Pause, Request
 from localworld.codec import decode, encode
 from localworld.errors import Busy, InvalidInput, RunCancelled, RunFailed, Unavailable
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 from localworld.model.names import check_attributes, check_name, new_id
 from localworld.model.records import RunStatus
 from localworld.units import Duration, seconds, show_duration

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from localworld.client.details import Chunk, chunk_details
 from localworld.codec import encode
 from localworld.errors import InvalidInput
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 from localworld.units import moment
 
 T = TypeVar("T")

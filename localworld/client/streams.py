@@ -6,7 +6,7 @@ from localworld.client.details import chunk_details
 from localworld.client.effects import Item, Operation, Pause, Request
 from localworld.client.operations import RECONNECT_SECONDS, busy_pauses, decoded
 from localworld.errors import Busy, InvalidInput, Unavailable
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 from localworld.model.names import check_name
 
 _POLL_SECONDS = 30.0

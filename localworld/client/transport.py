@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-from localworld import frames
-from localworld.client.place import Place, place_of
+from localworld.client.store_location import Place, place_of
 from localworld.config import SOCKET_NAME
 from localworld.errors import Closed, InvalidInput, NotPrepared, Unavailable, rebuild
-from localworld.frames import Message, Pipe
+from localworld.ipc import frames
+from localworld.ipc.frames import Message, Pipe
 from localworld.system import socket_address
 from localworld.units import show_duration
 

@@ -13,7 +13,7 @@ from localworld.model.events import Event
 from localworld.model.records import Run, Step
 from localworld.text import printable
 from localworld.units import show_duration
-from localworld.workers.output import split_lines
+from localworld.workers.launch.output import split_lines
 
 logger = logging.getLogger("localworld")
 _steps = logging.getLogger("localworld.step")

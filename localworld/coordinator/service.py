@@ -6,12 +6,12 @@ from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any
 
-from localworld import descriptors
 from localworld.coordinator import log
-from localworld.coordinator.core import Coordinator, Mode
-from localworld.coordinator.execution import Stop
-from localworld.coordinator.socket_server import SocketServer
+from localworld.coordinator.api.socket_server import SocketServer
+from localworld.coordinator.loop import Coordinator, Mode
+from localworld.coordinator.steps.execution import Stop
 from localworld.errors import AppError, Closed, LocalWorldError, Unavailable
+from localworld.ipc import descriptors
 from localworld.workers.protocol import STOP_GRACE_SECONDS
 
 _STEP_WORKER_WAIT_SECONDS = 5.0  # a slow on_worker_start delays steps, and nothing else

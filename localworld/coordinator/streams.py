@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.draft import Draft
-from localworld.coordinator.ledger import Ledger
-from localworld.coordinator.queue import backoff
-from localworld.coordinator.waiters import Topic, Waiters
+from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit.waiters import Topic, Waiters
+from localworld.coordinator.queue.deliveries import backoff
 from localworld.errors import Refused, Unavailable
 from localworld.model.names import new_id
 from localworld.model.records import Chunk, Session, Step, StepStatus, Stream, WriteKey, evolve
@@ -31,14 +31,16 @@ def _turn_in(run_id: str) -> Topic:
 
 
 @dataclass(frozen=True)
-class Writer:
+class StreamAuthor:
     """A client, or one execution of a step."""
 
     run_id: str
     step: Step | None = None  # as it was when the execution started
     deadline: float = float("inf")  # of waiting for another's session
     gone: Callable[[], bool] = lambda: False
-    on_change: Callable[[Draft], None] = lambda _: None  # adds to the commit of each change
+    on_change: Callable[[RunTransaction], None] = lambda _: (
+        None
+    )  # adds to the commit of each change
 
 
 class _Held(Exception):
@@ -46,7 +48,7 @@ class _Held(Exception):
         self.until = until
 
 
-class Streams:
+class StreamWrites:
     """Each change returns once it is durable. A step's is tried for as long as storage fails."""
 
     def __init__(self, ledger: Ledger, waiters: Waiters, host: str) -> None:
@@ -55,14 +57,14 @@ class Streams:
         self._host = host
         ledger.on_durable.append(self._on_durable)
 
-    def require_open(self, writer: Writer, name: str) -> None:
+    def require_open(self, writer: StreamAuthor, name: str) -> None:
         stream = self._ledger.get(Stream, writer.run_id, name)
         if stream and stream.closed:
             raise _closed(stream)
 
     async def write(
         self,
-        writer: Writer,
+        writer: StreamAuthor,
         name: str,
         payloads: Sequence[bytes],
         *,
@@ -75,7 +77,7 @@ class Streams:
         author = (step.id, step.attempt) if step else (None, None)
         receipt = None if key is None else f"{name}\n{key}"
 
-        def append(draft: Draft, stream: Stream) -> Stream:
+        def append(draft: RunTransaction, stream: Stream) -> Stream:
             nonlocal tried
             if tried and draft.get(Chunk, *tried.key) == tried:
                 return stream  # the commit that failed got this far
@@ -102,8 +104,8 @@ class Streams:
 
         return await self._change(writer, name, append)
 
-    async def close(self, writer: Writer, name: str, session: str | None = None) -> Stream:
-        def close(draft: Draft, stream: Stream) -> Stream:
+    async def close(self, writer: StreamAuthor, name: str, session: str | None = None) -> Stream:
+        def close(draft: RunTransaction, stream: Stream) -> Stream:
             if stream.closed:
                 return stream
             self._admit(draft, stream, writer, session)
@@ -111,12 +113,12 @@ class Streams:
 
         return await self._change(writer, name, close)
 
-    async def open_session(self, writer: Writer, name: str) -> Session:
+    async def open_session(self, writer: StreamAuthor, name: str) -> Session:
         """Its writes are numbered from 0."""
         owner = (writer.step.id, writer.step.execution) if writer.step else (None, 0)
         session = Session(new_id("sess"), self._host, *owner)
 
-        def claim(draft: Draft, stream: Stream) -> None:
+        def claim(draft: RunTransaction, stream: Stream) -> None:
             if not _has(stream, session.id):
                 self._require_writable(draft, stream, writer)
                 self._require_free(draft, stream)
@@ -125,10 +127,10 @@ class Streams:
         await self._change(writer, name, claim)
         return session
 
-    async def release_session(self, writer: Writer, name: str, session: str) -> None:
+    async def release_session(self, writer: StreamAuthor, name: str, session: str) -> None:
         """Releasing a session that has ended does nothing."""
 
-        def release(draft: Draft, stream: Stream) -> None:
+        def release(draft: RunTransaction, stream: Stream) -> None:
             if _has(stream, session):
                 _put(draft, evolve(stream, session=None))
 
@@ -137,7 +139,9 @@ class Streams:
     def wake_writers(self, run_id: str) -> None:
         self._waiters.notify(_turn_in(run_id))
 
-    async def _change(self, writer: Writer, name: str, act: Callable[[Draft, Stream], T]) -> T:
+    async def _change(
+        self, writer: StreamAuthor, name: str, act: Callable[[RunTransaction, Stream], T]
+    ) -> T:
         waiters, failures = self._waiters, itertools.count(1)
         while True:
             try:
@@ -157,7 +161,9 @@ class Streams:
                 pause = backoff(next(failures), _STORAGE_BACKOFF_SECONDS)
                 await waiters.wait(waiters.deadline(pause))
 
-    def _admit(self, draft: Draft, stream: Stream, writer: Writer, session: str | None) -> None:
+    def _admit(
+        self, draft: RunTransaction, stream: Stream, writer: StreamAuthor, session: str | None
+    ) -> None:
         self._require_writable(draft, stream, writer)
         holder, step = stream.session, writer.step
         if session is not None:
@@ -168,7 +174,9 @@ class Streams:
         elif not (holder and step and (holder.step_id, holder.execution) == _execution(step)):
             self._require_free(draft, stream)  # but a step never waits for itself
 
-    def _require_writable(self, draft: Draft, stream: Stream, writer: Writer) -> None:
+    def _require_writable(
+        self, draft: RunTransaction, stream: Stream, writer: StreamAuthor
+    ) -> None:
         if stream.closed:
             raise _closed(stream)
         if not draft.live:
@@ -176,7 +184,7 @@ class Streams:
         if writer.step and not _is_running(draft, *_execution(writer.step)):
             raise Refused(f"execution {writer.step.execution} of step {writer.step.id} is over")
 
-    def _require_free(self, draft: Draft, stream: Stream) -> None:
+    def _require_free(self, draft: RunTransaction, stream: Stream) -> None:
         """A session lapses by itself, so no crash can come between its holder's end and its own."""
         holder = stream.session
         if holder is None or holder.host != self._host:
@@ -194,11 +202,11 @@ class Streams:
                 self._waiters.notify(news_of(*key))
 
 
-def _renewed(draft: Draft, session: Session) -> Session:
+def _renewed(draft: RunTransaction, session: Session) -> Session:
     return evolve(session, expires_at=draft.now + CLIENT_LEASE_SECONDS)
 
 
-def _put(draft: Draft, stream: Stream) -> Stream:
+def _put(draft: RunTransaction, stream: Stream) -> Stream:
     draft.put(stream)
     return stream
 
@@ -207,7 +215,7 @@ def _has(stream: Stream, session: str) -> bool:
     return stream.session is not None and stream.session.id == session
 
 
-def _ends_with(draft: Draft, stream: Stream, payloads: Sequence[bytes]) -> bool:
+def _ends_with(draft: RunTransaction, stream: Stream, payloads: Sequence[bytes]) -> bool:
     first = stream.count - len(payloads)
     chunks = (
         Chunk(stream.run_id, stream.name, index, payload)
@@ -220,7 +228,7 @@ def _execution(step: Step) -> tuple[str, int]:
     return step.id, step.execution
 
 
-def _is_running(draft: Draft, step_id: str, execution: int) -> bool:
+def _is_running(draft: RunTransaction, step_id: str, execution: int) -> bool:
     step = draft.get(Step, draft.run_id, step_id)
     return step is not None and step.status is StepStatus.RUNNING and step.execution == execution
 

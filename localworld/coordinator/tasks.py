@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Coroutine, Generator
 from typing import Any, Generic, TypeVar
 
-from localworld.reactor import Reactor
+from localworld.ipc.reactor import Reactor
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from localworld import descriptors
 from localworld.errors import Busy, InvalidInput, LocalWorldError, TooLarge, describe
+from localworld.ipc import descriptors
 
 T = TypeVar("T")
 

@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 
 import orjson
 
-from localworld import frames
 from localworld.client.http_transport import FRAME_TYPE
 from localworld.codec import MAX_BYTES, MAX_DEPTH, encode, to_plain
 from localworld.codec.tags import MARKER
 from localworld.errors import InvalidInput, TooLarge, UndecodableValue
-from localworld.frames import Message
+from localworld.ipc import frames
+from localworld.ipc.frames import Message
 
 Call = tuple[str, Message]
 

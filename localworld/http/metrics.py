@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from localworld.client.transport import PATIENCE_SECONDS
-from localworld.frames import Message
 from localworld.http.exchange import HEADERS
 from localworld.http.procedures import Procedures
+from localworld.ipc.frames import Message
 
 if TYPE_CHECKING:
     from prometheus_client import Metric

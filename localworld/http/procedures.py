@@ -11,7 +11,6 @@ from localworld.client.http_transport import check_token
 from localworld.client.transport import PATIENCE_SECONDS
 from localworld.codec import MAX_BYTES
 from localworld.errors import InvalidInput, Unauthorized
-from localworld.frames import Message
 from localworld.http import formats
 from localworld.http.exchange import (
     HEADERS,
@@ -22,6 +21,7 @@ from localworld.http.exchange import (
     while_connected,
     wrong_method,
 )
+from localworld.ipc.frames import Message
 
 MAX_BODY_BYTES = MAX_BYTES + (1 << 20)
 _LONGEST_POLL_SECONDS = 3600

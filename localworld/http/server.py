@@ -13,9 +13,9 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from localworld import descriptors
 from localworld.errors import Busy
 from localworld.http.exchange import BUSY_HEADERS, refusal
+from localworld.ipc import descriptors
 
 _BACKLOG = 4096
 _ACCEPTS_PER_TURN = 32

@@ -20,7 +20,6 @@ from localworld.errors import (
     Unavailable,
     UndecodableValue,
 )
-from localworld.frames import Message
 from localworld.http.exchange import (
     HEADERS,
     Endpoint,
@@ -31,6 +30,7 @@ from localworld.http.exchange import (
     wrong_method,
 )
 from localworld.http.ui.access import without_sessions
+from localworld.ipc.frames import Message
 from localworld.model.names import check_name, new_id
 from localworld.text import printable
 from localworld.units import Duration, seconds

@@ -11,7 +11,7 @@ from localworld.config import Config
 from localworld.errors import InvalidInput, NotFound, Refused, Unavailable
 from localworld.maintenance.directory_copy import copy_directory
 from localworld.maintenance.verification import existing_directory
-from localworld.stores import Store, parse_store
+from localworld.store_url import Store, parse_store
 
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 

@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from localworld.backends.files import Disk, FilesBackend, snapshot, version
-from localworld.backends.files.layout import TEMP, with_parents
-from localworld.backends.files.shelf import FilesShelf
+from localworld.backends.files.raw_store import FilesShelf
+from localworld.backends.files.records.layout import TEMP, with_parents
 from localworld.backends.opening import open_directory
-from localworld.maintenance.moment import held_still
+from localworld.maintenance.snapshot import held_still
 
 INCOMPLETE = "incomplete-backup"
 _LEFT_OUT = {"locks", "lost+found"}

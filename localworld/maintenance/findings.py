@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from localworld.backends import serial
-from localworld.backends.shelf import Address, Entry, Fault, Shelf
+from localworld.backends import serialization
+from localworld.backends.raw_store import Address, Entry, Fault, Shelf
 from localworld.errors import CorruptRecord, LocalWorldError
 from localworld.model.records import Record, Run
 
@@ -39,7 +39,7 @@ class Findings:
         if isinstance(entry.data, OSError):
             return Stored(entry.address, None, f"cannot be read: {entry.data.strerror}")
         try:
-            value = serial.load(entry.kind, entry.data, "")
+            value = serialization.load(entry.kind, entry.data, "")
         except CorruptRecord as damage:
             return Stored(entry.address, None, str(damage).strip())
         if hasattr(value, "key"):

@@ -11,13 +11,13 @@ from localworld.backends.interface import Backend
 from localworld.backends.opening import backend_for
 from localworld.config import Config
 from localworld.errors import Conflict, InUse, InvalidInput, NotFound, Refused
-from localworld.maintenance import contents, mark
+from localworld.maintenance import contents, migration_marker
 from localworld.maintenance.contents import Item
 from localworld.maintenance.copying import copy
-from localworld.maintenance.tally import tally
+from localworld.maintenance.fingerprint import tally
 from localworld.model.names import new_id
 from localworld.model.records import Note, Run
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 
 ITEMS_PER_REPORT = 1000
 
@@ -44,12 +44,12 @@ def migrate(source: Config, target: Config, progress: Progress = lambda *_: None
                 progress(stage, done)
             if isinstance(item.stored, Run):
                 live[item.stored.live] += 1
-            if not (isinstance(item.stored, Note) and item.stored.name == mark.NAME):
+            if not (isinstance(item.stored, Note) and item.stored.name == migration_marker.NAME):
                 yield item
 
     with _stopped(source, read_only=True) as old:
-        mark.refuse_unfinished(old, shown(source))
-        ours = Note(mark.NAME, {"id": new_id("migration"), "source": shown(source)})
+        migration_marker.refuse_unfinished(old, shown(source))
+        ours = Note(migration_marker.NAME, {"id": new_id("migration"), "source": shown(source)})
         with _stopped(target, read_only=False) as new:
             _claim(new, target, ours)
             copy(walk("Copying", old), new)
@@ -59,7 +59,7 @@ def migrate(source: Config, target: Config, progress: Progress = lambda *_: None
             # Read again, since nothing keeps a host off a Postgres source meanwhile.
             original = tally(walk("Reading the source", old))
             _refuse_served(old, source)
-            if mark.of(new) != ours:
+            if migration_marker.of(new) != ours:
                 raise Conflict(f"another migration has taken over {shown(target)}")
             if kinds := original.differences(copied):
                 raise Conflict(
@@ -67,7 +67,7 @@ def migrate(source: Config, target: Config, progress: Progress = lambda *_: None
                     f"so {shown(target)} stays marked as incomplete. "
                     "See that nothing uses either World, and migrate again"
                 )
-            mark.put(new, None)
+            migration_marker.put(new, None)
     runs, events = copied.counts["Run"], copied.counts["Event"]
     return Migrated(runs, live[True], events, copied.counts.total() - runs - events)
 
@@ -113,11 +113,11 @@ def _refuse_served(backend: Backend, config: Config) -> None:
 
 
 def _claim(new: Backend, target: Config, ours: Note) -> None:
-    if mark.of(new):
+    if migration_marker.of(new):
         new.clear()
     elif next(contents.walk(new), None):
         raise Refused(
             f"{shown(target)} is not empty. Name a new place, or empty it with `localworld clear`"
         )
-    mark.put(new, ours)
+    migration_marker.put(new, ours)
     _refuse_served(new, target)  # a host that starts from here on sees the mark

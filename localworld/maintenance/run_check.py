@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from localworld.backends import checksums
-from localworld.backends.shelf import Address
+from localworld.backends.raw_store import Address
 from localworld.errors import CorruptRecord, LocalWorldError
 from localworld.maintenance.findings import Findings, Stored
 from localworld.model import rules

@@ -7,24 +7,24 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from localworld.backends.files import Disk, version
-from localworld.backends.files.layout import ROOT
-from localworld.backends.files.shelf import FilesShelf
+from localworld.backends.files.raw_store import FilesShelf
+from localworld.backends.files.records.layout import ROOT
 from localworld.backends.opening import backend_for
-from localworld.backends.shelf import Fault, Shelf
+from localworld.backends.raw_store import Fault, Shelf
 from localworld.clock import Clock
 from localworld.config import Config
 from localworld.errors import CorruptRecord, InUse, NotFound, Refused, StorageVersionError
 from localworld.maintenance.directory_copy import INCOMPLETE
 from localworld.maintenance.findings import Damage, Findings
 from localworld.maintenance.migration import shown
-from localworld.maintenance.moment import SnapshotDisk, held_still
 from localworld.maintenance.run_check import Replayed, check_run
+from localworld.maintenance.snapshot import SnapshotDisk, held_still
 from localworld.maintenance.world_check import WorldCheck
 from localworld.model.records import Run
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 
 if TYPE_CHECKING:
-    from localworld.backends.sql.postgres import PostgresBackend
+    from localworld.backends.sql.postgres.backend import PostgresBackend
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class _NoLock(Disk):
 
 
 def _tables(config: Config, stack: ExitStack, repair: bool) -> Shelf:
-    from localworld.backends.sql.shelf import SqlShelf
+    from localworld.backends.sql.raw_store import SqlShelf
     from localworld.backends.sql.sqlite import SQLiteBackend
 
     store = parse_store(str(config.store))

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from localworld.backends.shelf import Address
-from localworld.coordinator import schedules
-from localworld.maintenance import mark
+from localworld.backends.raw_store import Address
+from localworld.coordinator.workflows import schedules
+from localworld.maintenance import migration_marker
 from localworld.maintenance.findings import Findings, Stored
 from localworld.maintenance.run_check import Replayed
 from localworld.model.names import new_id
@@ -53,7 +53,7 @@ class WorldCheck:
                     self._shelf.mendable = False
             elif entry.kind is Removal:
                 self.pruned.add(stored.value.run_id)
-            elif entry.kind is Note and stored.value.name == mark.NAME:
+            elif entry.kind is Note and stored.value.name == migration_marker.NAME:
                 findings.at(entry.address, "marks this World as an unfinished migration")
                 self._shelf.mendable = False
             elif entry.kind is Note and (problem := schedules.problem_in(stored.value)):

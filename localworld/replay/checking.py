@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from localworld import codec
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 from localworld.model.events import WAKING
 from localworld.replay.commands import Fields
 from localworld.replay.replayer import Replayer

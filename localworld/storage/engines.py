@@ -9,7 +9,7 @@ from typing import TypeVar
 from localworld.storage.dialect import Database, Dialect, Tx
 from localworld.storage.sqlite import SQLITE, SQLiteDatabase
 from localworld.storage.store import Storage
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 
 T = TypeVar("T")
 

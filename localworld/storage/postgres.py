@@ -8,7 +8,7 @@ from typing import Any
 
 from localworld.errors import InvalidInput, Unavailable, UsageError
 from localworld.storage.dialect import Dialect, Tx
-from localworld.stores import Store, parse_store
+from localworld.store_url import Store, parse_store
 
 try:
     import psycopg

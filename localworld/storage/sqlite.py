@@ -10,7 +10,7 @@ from typing import Any
 
 from localworld.errors import InvalidInput, Unavailable, UsageError
 from localworld.storage.dialect import Dialect, Tx
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 
 _BUSY_SECONDS = 30
 _OLDEST_LIBRARY = (3, 24)  # for ON CONFLICT

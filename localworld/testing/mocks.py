@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from localworld import codec
 from localworld.codec.arguments import spread
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 from localworld.sdk.definitions import Step, step
 from localworld.workers.protocol import Exit, Launcher, Listener, Role, Worker
 

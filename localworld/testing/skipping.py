@@ -10,8 +10,8 @@ from typing import Any
 
 from localworld.backends.interface import Commit
 from localworld.clock import Clock
-from localworld.coordinator.core import Coordinator, Mode
-from localworld.coordinator.queue import CHORES, WORKFLOWS
+from localworld.coordinator.loop import Coordinator, Mode
+from localworld.coordinator.queue.deliveries import CHORES, WORKFLOWS
 from localworld.model.records import Hook, Run, RunStatus, Token
 from localworld.testing.errors import Stalled
 

@@ -14,19 +14,19 @@ from localworld import world
 from localworld.client import Client
 from localworld.config import Config
 from localworld.errors import InvalidInput, UsageError
+from localworld.ipc.reactor import Reactor
 from localworld.model.names import check_name
 from localworld.model.records import RunStatus
 from localworld.offline import Offline
-from localworld.reactor import Reactor
 from localworld.replay.checking import Checker, histories
 from localworld.sdk.definitions import Runners, Step
 from localworld.testing.errors import NonDeterministic, Stalled
 from localworld.testing.mocks import MockingLauncher, Mocks
 from localworld.testing.skipping import SkippingCoordinator, StillClock, Watch
 from localworld.units import Duration, seconds, show_duration
-from localworld.workers import app
+from localworld.workers.launch.threads import ThreadLauncher
 from localworld.workers.protocol import Launcher
-from localworld.workers.threads import ThreadLauncher
+from localworld.workers.runtime import app
 
 if TYPE_CHECKING:
     from localworld.client import AsyncRun, HookDetails, Run

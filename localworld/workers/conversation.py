@@ -8,7 +8,7 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 from localworld.model.events import DATA
 from localworld.workers import protocol
 

@@ -1,6 +1,6 @@
 """What the coordinator and its workers say to each other, and the handle that it has on one.
 
-Each message is a frame (see `localworld.frames`) whose "op" names one of the shapes below. An event
+Each message is a frame whose "op" names one of the shapes below. An event
 travels as an object of its fields. Workers only report: the coordinator decides and records.
 """
 
@@ -11,7 +11,7 @@ from typing import Any, Literal, NotRequired, Protocol
 from typing_extensions import TypedDict
 
 from localworld.errors import Failure
-from localworld.frames import Message
+from localworld.ipc.frames import Message
 from localworld.model.events import Event, Usage
 
 STOP_GRACE_SECONDS = 1.0  # from SIGTERM to SIGKILL
@@ -21,7 +21,7 @@ LOG_ROOM = "log.room"  # an `Ask` with no task, which is answered once the outpu
 
 class Role(StrEnum):
     WORKFLOW = "workflow"
-    SUSPECT_WORKFLOW = "suspect workflow"  # these two: see coordinator/quarantine.py
+    SUSPECT_WORKFLOW = "suspect workflow"  # these two: see coordinator/workflows/quarantine.py
     SLOW_WORKFLOW = "slow workflow"
     STEP = "step"
     IO = "io"

@@ -1,7 +1,7 @@
 import pytest
 
-from localworld.backends.files import removal as files_removal
-from localworld.backends.files.layout import stem
+from localworld.backends.files.records import removal as files_removal
+from localworld.backends.files.records.layout import stem
 from localworld.backends.interface import Commit, RunFilter
 from localworld.backends.sql import removal as sql_removal
 from localworld.errors import CorruptRecord

@@ -8,10 +8,10 @@ import pytest
 
 import localworld as lw
 from localworld import codec
-from localworld.backends import serial
+from localworld.backends import serialization
 from localworld.backends.files import FilesBackend
 from localworld.coordinator import streams
-from localworld.coordinator.operations import streams as operations
+from localworld.coordinator.api import streams as operations
 from localworld.model.records import Chunk, Step, Stream, evolve
 from localworld.offline import Offline
 from tests.harness import PATIENCE, eventually
@@ -109,7 +109,9 @@ def test_a_chunk_past_the_count_is_ignored_and_overwritten(tmp_path):
         Rig(world).start()
         Rig(world).call("write_many", values=[b"0", b"1", b"2"])
     (meta,) = tmp_path.glob("streams/*/*/meta.json")
-    meta.write_bytes(serial.dump(evolve(serial.load(Stream, meta.read_bytes(), ""), count=1)))
+    meta.write_bytes(
+        serialization.dump(evolve(serialization.load(Stream, meta.read_bytes(), ""), count=1))
+    )
     with open_world(tmp_path) as world:
         assert Rig(world).values() == [0]
         Rig(world).call("write", value=b"7")

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import localworld as lw
 import localworld.http
-from localworld.coordinator import metrics
+from localworld.coordinator.metrics import counters
 from tests.harness import PATIENCE, eventually
 
 TOKEN = "a-token-for-the-tests"
@@ -97,7 +97,7 @@ def test_prometheus_reads_what_happened_and_what_waits(backend, request, tmp_pat
 
 
 def test_names_past_the_limit_share_a_label(tmp_path, monkeypatch):
-    monkeypatch.setattr(metrics, "MOST_NAMES", 1)
+    monkeypatch.setattr(counters, "MOST_NAMES", 1)
     with opened(dir=tmp_path) as world:
         for workflow, args in [(holds, ()), (tries, (0,)), (tries, (0,)), (holds, ())]:
             lw.Client(world).start(workflow, *args, delay=3600)

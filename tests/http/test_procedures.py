@@ -10,9 +10,9 @@ from typing_extensions import is_typeddict
 
 import localworld as lw
 import localworld.http
-from localworld import frames
 from localworld.client.http_transport import FRAME_TYPE
 from localworld.http import exchange, formats
+from localworld.ipc import frames
 from tests.harness import ROOT, eventually
 from tests.http.flows import AUTHORIZED, TOKEN
 

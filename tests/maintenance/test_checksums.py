@@ -9,7 +9,7 @@ import pytest
 
 import localworld as lw
 from localworld.maintenance.verification import verify
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 from tests.harness import PATIENCE, eventually
 from tests.maintenance.places import KINDS, everything
 

@@ -6,10 +6,10 @@ from itertools import permutations
 import pytest
 
 import localworld as lw
-from localworld.backends.files import layout
+from localworld.backends.files.records import layout
 from localworld.backends.interface import LAST_NUMBER, Commit
 from localworld.errors import Conflict, NotFound, Refused
-from localworld.maintenance import contents, copying, mark, migration
+from localworld.maintenance import contents, copying, migration, migration_marker
 from localworld.maintenance.migration import migrate
 from localworld.model.events import Event
 from localworld.model.records import (
@@ -147,7 +147,7 @@ def test_damage_stops_the_migration_and_is_named(place, folder):
     damaged.write_text("{")
     with pytest.raises(lw.CorruptRecord, match=damaged.name):
         migrate(source, target)
-    assert (Note, (mark.NAME,)) in everything(target)
+    assert (Note, (migration_marker.NAME,)) in everything(target)
 
 
 def lose_a_chunk_byte(stored):

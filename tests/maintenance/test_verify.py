@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import localworld as lw
-from localworld.backends.files.layout import stem
+from localworld.backends.files.records.layout import stem
 from localworld.cli.group import localworld
 from localworld.maintenance import contents
 from localworld.maintenance.verification import verify

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 import localworld as lw
-from localworld.coordinator import live_runs
+from localworld.coordinator.workflows import live_runs
 from tests.harness import PATIENCE, alive, eventually, lines
 from tests.pitfalls import rig
 from tests.pitfalls.rig import start_step

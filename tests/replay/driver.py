@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from localworld import codec, frames
+from localworld import codec
 from localworld.codec.failures import capture
+from localworld.ipc import frames
 from localworld.model import rules
 from localworld.model.events import WAKING, Event
 from localworld.model.records import Child, Hook, Step, Wait

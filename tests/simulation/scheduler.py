@@ -5,7 +5,7 @@ import itertools
 from concurrent.futures import Executor
 
 from localworld.clock import Clock
-from localworld.reactor import Reactor
+from localworld.ipc.reactor import Reactor
 
 _TICK_SECONDS = 1e-5  # every turn takes some time
 

@@ -7,11 +7,13 @@ from contextlib import contextmanager, suppress
 from random import Random
 from types import SimpleNamespace
 
-from localworld.backends.files import index, layout, removal, segments, tree, writer
+from localworld.backends.files.journal import segments
+from localworld.backends.files.records import index, layout, overlay, removal, writer
 from localworld.config import Config
-from localworld.coordinator import ledger, line
-from localworld.coordinator.core import Coordinator, Mode
+from localworld.coordinator.commit import group_commit
+from localworld.coordinator.loop import Coordinator, Mode
 from localworld.coordinator.service import Service
+from localworld.coordinator.steps import prefetch
 from localworld.errors import Closed, Unavailable
 from localworld.model import ids, names
 from localworld.model.records import Delivery, Run
@@ -258,12 +260,12 @@ class Simulation(logging.Handler):
             (ids, "time", SimpleNamespace(time_ns=lambda: int(clock.now() * 1e9))),
             (secrets, "randbits", secret.getrandbits),
             (secrets, "token_bytes", secret.randbytes),
-            (ledger, "LARGE_PAYLOAD_BYTES", clients.LARGE_PAYLOAD_BYTES),
-            (ledger, "_CACHED_VIEWS", rng.choice((0, 8192))),
-            (line, "PROOF", rng.choice((1, 1, 8))),
+            (group_commit, "LARGE_PAYLOAD_BYTES", clients.LARGE_PAYLOAD_BYTES),
+            (group_commit, "_CACHED_VIEWS", rng.choice((0, 8192))),
+            (prefetch, "PROOF", rng.choice((1, 1, 8))),
             (segments, "_LEAST_GROWTH_BYTES", 1024),
             (writer, "MOST_SINGLE_SYNCS", rng.choice((8, 64))),
-            (tree, "_LEAST_NAMES_TO_KEEP", rng.choice((1, 128))),
+            (overlay, "_LEAST_NAMES_TO_KEEP", rng.choice((1, 128))),
             (index, "_RUNS_PER_BUCKET", rng.choice((2, 1000))),
             (removal, "FILES_PER_BATCH", secret.choice((3, 20, 1000))),
             (logger, "handlers", [self]),

@@ -76,7 +76,7 @@ def test_a_frame_that_is_only_in_the_page_cache_is_recovered_whole_or_not_at_all
 
 
 def sync_sites():
-    for file in sorted(Path(files.__file__).parent.glob("*.py")):
+    for file in sorted(Path(files.__file__).parent.rglob("*.py")):
         for node in ast.walk(ast.parse(file.read_text())):
             called = isinstance(node, ast.Call) and getattr(node.func, "attr", None)
             if called in SYNCS and file.name != "disk.py":

@@ -2,12 +2,13 @@
 
 from collections import deque
 
-from localworld import codec, frames
+from localworld import codec
 from localworld.codec.failures import capture
+from localworld.ipc import frames
 from localworld.replay import PYTHON, RULES
 from localworld.workers.protocol import Exit
-from localworld.workers.specs import describe_workflow
-from localworld.workers.workflow_worker import WorkflowWorker
+from localworld.workers.workflow.specs import describe_workflow
+from localworld.workers.workflow.workflow_worker import WorkflowWorker
 from tests.simulation import flows
 
 _SPECS = [describe_workflow(workflow) for workflow in flows.RUNNERS.workflows.values()]

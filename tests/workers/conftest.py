@@ -8,11 +8,11 @@ import pytest
 
 from localworld import codec
 from localworld.clock import Clock
-from localworld.reactor import Reactor
-from localworld.workers.output import split_lines
-from localworld.workers.processes import ProcessLauncher
+from localworld.ipc.reactor import Reactor
+from localworld.workers.launch.output import split_lines
+from localworld.workers.launch.processes import ProcessLauncher
+from localworld.workers.launch.threads import ThreadLauncher
 from localworld.workers.protocol import Role
-from localworld.workers.threads import ThreadLauncher
 
 PRELUDE = """\
 import asyncio, ctypes, logging, os, signal, subprocess, sys, threading, time

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Literal
 
-from localworld.backends.files import blobs, index, recovery, removal, version
-from localworld.backends.files.direct import DirectMode, RepairFailed
+from localworld.backends.files import recovery, version
+from localworld.backends.files.direct_commit import DirectMode, RepairFailed
 from localworld.backends.files.disk import Disk
-from localworld.backends.files.journal import SEGMENT_BYTES, JournalMode
-from localworld.backends.files.layout import stem
-from localworld.backends.files.reader import Reader
+from localworld.backends.files.journal.journal_commit import SEGMENT_BYTES, JournalMode
+from localworld.backends.files.records import index, large_payloads, removal
+from localworld.backends.files.records.layout import stem
+from localworld.backends.files.records.reader import Reader
 from localworld.backends.interface import (
     LAST_NUMBER,
     REMOVALS_PER_BATCH,
@@ -164,12 +165,12 @@ class FilesBackend(Backend):
     def store_blob(self, run_id: str, payload: bytes) -> str:
         self._writing()
         with self._guard:
-            return blobs.store(self._disk, run_id, payload)
+            return large_payloads.store(self._disk, run_id, payload)
 
     def blob(self, run_id: str, name: str) -> bytes:
         self._reading()
         with self._guard:
-            return blobs.load(self._disk, run_id, name)
+            return large_payloads.load(self._disk, run_id, name)
 
     def next_run_number(self) -> int:
         tree = self._reading().tree

@@ -4,7 +4,7 @@ Each is read when its step starts. From a disk that is busy with later checkpoin
 would take most of the coordinator's time.
 """
 
-from localworld.backends.files.layout import PER_RUN, Layer
+from localworld.backends.files.records.layout import PER_RUN, Layer
 from localworld.model.records import Step
 
 LEAST_STEPS = 1000  # of one run in one layer

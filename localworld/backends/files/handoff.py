@@ -3,8 +3,8 @@
 import orjson
 
 from localworld.backends import checksums
-from localworld.backends.files.layout import HANDOFF, ROOT, Write, is_ours
-from localworld.backends.files.tree import Tree
+from localworld.backends.files.records.layout import HANDOFF, ROOT, Write, is_ours
+from localworld.backends.files.records.overlay import Tree
 from localworld.errors import CorruptRecord
 
 DONE: Write = (ROOT, HANDOFF, None)

@@ -1,12 +1,14 @@
 """Brings a locked directory, however it was left, to a state that can be read."""
 
-from localworld.backends.files import blobs, index, journal, layout, version
+from localworld.backends.files import version
 from localworld.backends.files.disk import Disk
-from localworld.backends.files.layout import ROOT, Write
-from localworld.backends.files.reader import Reader
+from localworld.backends.files.journal import journal_commit
+from localworld.backends.files.records import index, large_payloads, layout
+from localworld.backends.files.records.layout import ROOT, Write
+from localworld.backends.files.records.overlay import Layer, Tree, lay
+from localworld.backends.files.records.reader import Reader
+from localworld.backends.files.records.writer import Writer, without_temporary_files
 from localworld.backends.files.repair import Repair
-from localworld.backends.files.tree import Layer, Tree, lay
-from localworld.backends.files.writer import Writer, without_temporary_files
 from localworld.model.records import Stream
 
 _CLEARING = "clearing"
@@ -25,7 +27,7 @@ def recover(disk: Disk) -> Reader:
         Writer(disk).write_each([version.STAMP])
     if disk.exists(_CLEARING):
         _finish_clearing(disk)
-    journal.redo(disk)
+    journal_commit.redo(disk)
     reader, writer = Reader(Tree(disk)), Writer(disk)
 
     def write(writes: list[Write]) -> None:
@@ -47,7 +49,7 @@ def recover(disk: Disk) -> Reader:
     write(without_temporary_files(_folders_in_use(disk) if crashed else [ROOT]))
     live = repair.live_runs(crashed=crashed, older=older)
     if crashed:
-        blobs.sweep(disk, reader, live)
+        large_payloads.sweep(disk, reader, live)
     return reader
 
 
@@ -56,7 +58,7 @@ def recover_in_memory(disk: Disk) -> Reader:
     if not version.is_stamped(disk) or disk.exists(_CLEARING):
         return nothing(disk)
     reader = Reader(Tree(disk))
-    reader.tree.layers.append(journal.pending(disk))
+    reader.tree.layers.append(journal_commit.pending(disk))
     repair = Repair(reader, reader.tree.overlay)
     repair.finish_handoff()
     if not index.is_complete(reader.tree):

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from localworld.backends import serial
-from localworld.backends.files import handoff, index, layout
-from localworld.backends.files.layout import Place, Write, stem
-from localworld.backends.files.reader import Reader
+from localworld.backends import serialization
+from localworld.backends.files import handoff
+from localworld.backends.files.records import index, layout
+from localworld.backends.files.records.layout import Place, Write, stem
+from localworld.backends.files.records.reader import Reader
 from localworld.errors import CorruptRecord, Refused
 from localworld.model import rules
 from localworld.model.records import Child, Delivery, Hook, Receipt, Record, Run, Step, Token, Wait
@@ -98,7 +99,7 @@ class Repair:
                 wanted[layout.PLACE[type(record)](record.key)] = record
         writes: list[Write] = []
         for place, view in wanted.items():
-            data = None if view is None else serial.dump(view)
+            data = None if view is None else serialization.dump(view)
             if data != self._tree.read(*place) and not self._is_anothers(place, run_stem):
                 writes.append((*place, data))
         return writes

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from localworld.backends.files.layout import TEMP
+from localworld.backends.files.records.layout import TEMP
 from localworld.errors import Refused
 
 NAME = re.compile(r"backup_[0-9A-Z]{26}")

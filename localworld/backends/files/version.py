@@ -3,7 +3,7 @@
 import orjson
 
 from localworld.backends.files.disk import Disk
-from localworld.backends.files.layout import ROOT, TEMP, Write
+from localworld.backends.files.records.layout import ROOT, TEMP, Write
 from localworld.errors import StorageVersionError
 from localworld.text import printable
 

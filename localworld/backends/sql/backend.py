@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import orjson
 
 from localworld import codec, units
-from localworld.backends import checksums, serial
+from localworld.backends import checksums, serialization
 from localworld.backends.interface import (
     LAST_NUMBER,
     REMOVALS_PER_BATCH,
@@ -34,7 +34,7 @@ from localworld.errors import (
 from localworld.model.events import Event
 from localworld.model.records import Delivery, Hook, Note, Removal, Run
 from localworld.storage import PostgresStorage, SQLiteStorage
-from localworld.stores import Store
+from localworld.store_url import Store
 
 _RUNS_SEARCHED_PER_PAGE = 1000
 _LATEST_DUE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
@@ -150,7 +150,7 @@ class SqlBackend(Backend):
         return self.get(Removal, run_id)
 
     def _save(self, row: Row, run: Run, **options: Any) -> Row:
-        view = orjson.loads(serial.dump(run))
+        view = orjson.loads(serialization.dump(run))
         with self.db.guard():
             version = self.db.states.save_versioned_state(
                 run.id, schema.marking(run), view, row.version, tx=self.db.tx, **options
@@ -179,13 +179,13 @@ class SqlBackend(Backend):
                 data = orjson.dumps(codec.decode(data))
             except (UndecodableValue, TypeError) as error:
                 raise CorruptRecord(f"{where} is malformed: {error}") from None
-        run = serial.load(Run, data, where)
+        run = serialization.load(Run, data, where)
         if run.id != run_id:
             raise CorruptRecord(f"{where} holds a record of another name")
         return run
 
-    def load(self, kind: type[serial.S], key: object, body: bytes | str) -> serial.S:
-        return serial.load(kind, as_bytes(body), self._shown(kind, key))
+    def load(self, kind: type[serialization.S], key: object, body: bytes | str) -> serialization.S:
+        return serialization.load(kind, as_bytes(body), self._shown(kind, key))
 
     def _shown(self, kind: type, key: object) -> str:
         return f"the {kind.__name__} row {key!r} in {self.store.shown}"

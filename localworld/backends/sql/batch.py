@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from localworld.backends import serial
+from localworld.backends import serialization
 from localworld.backends.interface import Change
 from localworld.backends.sql.schema import key_column
 from localworld.model.records import Delivery, Key, Record, Run
@@ -56,7 +56,9 @@ class Batch:
             self.expected.setdefault(run_id, commit.expected)
             if commit.run:
                 self.runs[run_id] = commit.run
-            self._events += [(run_id, event.slot, serial.dump(event)) for event in commit.events]
+            self._events += [
+                (run_id, event.slot, serialization.dump(event)) for event in commit.events
+            ]
             for (kind, _), record in commit.records.items():
                 if kind is Delivery:
                     timed = isinstance(record, Delivery) and record.not_before > 0
@@ -72,7 +74,7 @@ class Batch:
                 rank = (record.priority, record.run_number, record.slot)
                 sql, row = (
                     _PUT_DELIVERY,
-                    (*about, *rank, due, host_of(record.id), serial.dump(record)),
+                    (*about, *rank, due, host_of(record.id), serialization.dump(record)),
                 )
             elif kind is Delivery:
                 sql, row = _DELETE_DELIVERY, key
@@ -82,7 +84,7 @@ class Batch:
                 run_id = getattr(record, "run_id", "")
                 sql, row = (
                     _PUT_RECORD,
-                    (kind.__name__, key_column(key), run_id, serial.dump(record)),
+                    (kind.__name__, key_column(key), run_id, serialization.dump(record)),
                 )
             rows.setdefault(sql, []).append(row)
         return [(sql, each) for sql, each in rows.items() if each]

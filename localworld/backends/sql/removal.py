@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from localworld.backends import serial
+from localworld.backends import serialization
 from localworld.backends.interface import LAST_NUMBER, Commit, last_number_note
 from localworld.backends.sql.batch import Batch
 from localworld.model.events import Event
@@ -37,7 +37,10 @@ def hide(db: "Connection", runs: Sequence[Run], last_number: Note | None) -> Non
 def replace_event(db: "Connection", run_id: str, event: Event) -> None:
     db.rows("DELETE FROM localworld_events WHERE run_id = ? AND slot = ?", run_id, event.slot)
     db.rows(
-        "INSERT INTO localworld_events VALUES (?, ?, ?)", run_id, event.slot, serial.dump(event)
+        "INSERT INTO localworld_events VALUES (?, ?, ?)",
+        run_id,
+        event.slot,
+        serialization.dump(event),
     )
 
 

@@ -15,7 +15,7 @@ from localworld.errors import CorruptRecord, NotFound, StorageVersionError, Unav
 from localworld.model.records import Note
 from localworld.storage import SQLiteStorage
 from localworld.storage.sqlite import connect
-from localworld.stores import Store
+from localworld.store_url import Store
 
 
 class _Connection:

@@ -15,8 +15,8 @@ from localworld.errors import InvalidInput, LocalWorldError
 from localworld.http.exchange import Endpoint, convert, read_body
 from localworld.http.ui import runs, start, steps, values, workers
 from localworld.http.ui.access import Access, own_origin
+from localworld.http.ui.page_request import Visit
 from localworld.http.ui.rendering import redirect, render, url
-from localworld.http.ui.visit import Visit
 
 View = Callable[[Visit], Awaitable[Response]]
 

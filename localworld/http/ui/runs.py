@@ -9,10 +9,10 @@ from localworld.client import operations
 from localworld.client.async_driver import perform
 from localworld.codec import encode
 from localworld.errors import HookNotFound, InvalidInput, LocalWorldError
-from localworld.frames import Message
 from localworld.http.ui import timeline, values, workers
+from localworld.http.ui.page_request import Visit
 from localworld.http.ui.rendering import redirect, render, url
-from localworld.http.ui.visit import Visit
+from localworld.ipc.frames import Message
 from localworld.model.names import new_id
 from localworld.model.records import RunStatus
 

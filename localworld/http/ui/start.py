@@ -13,10 +13,10 @@ from starlette.responses import Response
 
 from localworld.codec import encode
 from localworld.errors import InvalidInput, LocalWorldError, RunExists, WorkflowNotFound
-from localworld.frames import Message
 from localworld.http.ui import values
+from localworld.http.ui.page_request import Visit
 from localworld.http.ui.rendering import redirect, render, url
-from localworld.http.ui.visit import Visit
+from localworld.ipc.frames import Message
 from localworld.model.names import new_id
 from localworld.units import seconds
 

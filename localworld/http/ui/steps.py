@@ -2,10 +2,10 @@
 
 from starlette.responses import Response
 
-from localworld.frames import Message
 from localworld.http.ui import values, workers
+from localworld.http.ui.page_request import Visit
 from localworld.http.ui.rendering import render
-from localworld.http.ui.visit import Visit
+from localworld.ipc.frames import Message
 
 _MOST_EXECUTIONS = 50
 _MOST_SEARCHES = 20  # each reads 2,000 events at most

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from localworld.errors import InvalidInput
-from localworld.frames import Message
+from localworld.http.ui.page_request import Visit
 from localworld.http.ui.rendering import url
-from localworld.http.ui.visit import Visit
+from localworld.ipc.frames import Message
 
 STATUSES = ("pending", "running", "waiting", "stalled", "completed", "failed", "cancelled")
 PAGE_ROWS = 100

@@ -9,10 +9,10 @@ from starlette.responses import Response
 from localworld.codec import MAX_DEPTH, to_plain
 from localworld.codec.tags import MARKER
 from localworld.errors import InvalidInput, NotFound, TooLarge, UndecodableValue
-from localworld.frames import Message
 from localworld.http.exchange import convert
+from localworld.http.ui.page_request import Visit
 from localworld.http.ui.rendering import PAGE_HEADERS, render
-from localworld.http.ui.visit import Visit
+from localworld.ipc.frames import Message
 
 _LARGEST_DECODED_BYTES = 64 << 10
 _VALUE_CHARACTERS = 4000

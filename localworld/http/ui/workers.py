@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from localworld.frames import Message
+from localworld.http.ui.page_request import Visit
 from localworld.http.ui.rendering import render
-from localworld.http.ui.visit import Visit
+from localworld.ipc.frames import Message
 
 _SPANS_MINUTES = (2, 10, 30, 60)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from localworld.backends.files.journal import MOST_SEALED_SEGMENTS
+from localworld.backends.files.journal.journal_commit import MOST_SEALED_SEGMENTS
 from localworld.errors import CorruptRecord, Unavailable
 from localworld.model.events import Event
 from localworld.model.records import Delivery, Note

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

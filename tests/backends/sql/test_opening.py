@@ -8,7 +8,7 @@ import pytest
 import localworld as lw
 from localworld.backends.sql import schema
 from localworld.errors import NotFound
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 from tests.backends.story import state_after, state_of, story
 
 sqlite_only = pytest.mark.parametrize("kind", ["sqlite"])

@@ -12,7 +12,7 @@ from localworld.maintenance import contents
 from localworld.model.events import Event
 from localworld.model.records import Step
 from localworld.storage import PostgresStorage, SQLiteStorage
-from localworld.stores import parse_store
+from localworld.store_url import parse_store
 from tests.backends.story import Author, state_after, state_of, story
 from tests.behaviour import flows
 from tests.behaviour.waits import recorded

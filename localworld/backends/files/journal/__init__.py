@@ -1,0 +1,1 @@
+"""The default commit mode, and the files that it appends to."""

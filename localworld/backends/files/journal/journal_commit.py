@@ -1,0 +1,187 @@
+"""The default commit mode: one append and one sync, and the record files in the background."""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+
+from localworld.backends.files.disk import Disk
+from localworld.backends.files.journal import segments
+from localworld.backends.files.journal.segments import Segment
+from localworld.backends.files.records import index, layout
+from localworld.backends.files.records.overlay import Layer, Tree, lay
+from localworld.backends.files.records.writer import Writer, without_temporary_files
+from localworld.backends.interface import Change
+from localworld.model.records import Key, Record, Run
+
+SEGMENT_BYTES = 8 * 1024 * 1024
+MOST_SEALED_SEGMENTS = 4
+log = logging.getLogger("localworld")
+
+
+def pending(disk: Disk) -> Layer:
+    """What the journal holds, for a reader to lay over the files."""
+    return _merged(segments.read(disk, segments.sequences(disk)))
+
+
+def redo(disk: Disk) -> None:
+    """Put what the journal holds in the record files, and empty it."""
+    found = segments.sequences(disk)
+    if frames := segments.read(disk, found):
+        layer = _merged(frames)
+        # If the last frame's sync failed, it may be in the page cache alone, and no sync would
+        # write it. A copy keeps a power loss from leaving half of it in the files.
+        found.append(found[-1] + 1)
+        with closing(Segment(disk, found[-1])) as copy:
+            copy.append(frames[-1].number, frames[-1].body)
+        lay(layer, without_temporary_files(list(layer)))  # of a checkpoint that was cut short
+        Writer(disk).write_batch(layer)
+    for sequence in found:
+        segments.drop(disk, sequence)
+
+
+def _merged(frames: list[segments.Frame]) -> Layer:
+    layer: Layer = {}
+    for frame in frames:
+        lay(layer, segments.unpack(frame.body))
+    return layer
+
+
+def _writes(changes: Sequence[Change]) -> list[layout.Write]:
+    """The changes as one, so that a record that several of them alter is serialised once."""
+    writes: list[layout.Write] = []
+    records: dict[tuple[type[Record], Key], Record | None] = {}
+    runs: dict[str, Run] = {}
+    for change in changes:
+        for commit in change:
+            records.update(commit.records)
+            if commit.run:
+                writes += layout.event_writes(commit.run_id, commit.events)
+                runs[commit.run_id] = commit.run
+                if not commit.expected:
+                    writes += index.added(index.entry_of(commit.run))
+    writes += layout.record_writes(records)
+    for run in runs.values():
+        writes.append(layout.run_write(run))
+        if not run.live:
+            writes.append(index.ended(index.entry_of(run)))
+    return writes
+
+
+class JournalMode:
+    """Starts from an empty journal. The tree has one layer for each segment that is on disk."""
+
+    def __init__(self, disk: Disk, tree: Tree, executor: Executor | None, seal_bytes: int) -> None:
+        self._disk = disk
+        self._tree = tree
+        self._seal_bytes = seal_bytes
+        self._owns_executor = executor is None
+        self._executor = executor or ThreadPoolExecutor(1, "localworld-checkpoint")
+        self._writer = Writer(disk)
+        self._writer.make_folder(layout.JOURNAL)
+        self._segment: Segment | None = None
+        self._sequence = 0
+        self._next_frame = 1
+        self._sealed: deque[int] = deque()
+        self._checkpoint: Future[None] | None = None  # of the oldest sealed segment
+        self._written = 0  # the last segment whose records are durable in their files
+        self._failing = False
+
+    def commit(self, changes: Sequence[Change]) -> None:
+        self.write(_writes(changes))
+
+    def write(self, writes: list[layout.Write], *, atomic: bool = True) -> None:
+        """A frame is atomic in any case."""
+        if not writes:
+            return
+        if self._checkpoint and self._checkpoint.done():
+            self._advance()
+        segment = self._segment or self._begin_segment()
+        try:
+            segment.append(self._next_frame, segments.pack(writes))
+        except OSError:
+            # The frame may or may not be on disk. The next segment takes its number from it.
+            self._seal()
+            raise
+        self._next_frame += 1
+        self._tree.overlay(writes)
+        if segment.size >= self._seal_bytes:
+            self._seal()
+
+    def rest(self) -> bool:
+        if self._checkpoint and self._checkpoint.done():
+            self._advance()
+        if not self._sealed:  # behind a failing checkpoint, small segments would fill the backlog
+            self._seal()
+        self._start_checkpoint()
+        return bool(self._sealed)
+
+    def seal(self) -> None:
+        """No file that exists now is appended to again."""
+        self._seal()
+
+    def drain(self) -> None:
+        if self._checkpoint:
+            self._advance()
+        self._seal()
+        while self._sealed:
+            self._finish_checkpoint()
+
+    def stop(self) -> None:
+        """Leave the disk alone from here on."""
+        if self._segment:
+            self._segment.close()
+            self._segment = None
+        if self._checkpoint:
+            with suppress(OSError):  # its segment is still there
+                self._checkpoint.result()
+        if self._owns_executor:
+            self._executor.shutdown()
+
+    def _begin_segment(self) -> Segment:
+        if len(self._sealed) >= MOST_SEALED_SEGMENTS:
+            self._finish_checkpoint()
+        self._segment = Segment(self._disk, self._sequence + 1)
+        self._sequence += 1
+        self._tree.layers.append({})
+        return self._segment
+
+    def _seal(self) -> None:
+        if self._segment:
+            self._segment.close()
+            self._segment = None
+            self._sealed.append(self._sequence)
+            self._start_checkpoint()
+
+    def _start_checkpoint(self) -> None:
+        if self._sealed and not self._checkpoint:
+            oldest = (self._sealed[0], self._tree.layers[0])
+            self._checkpoint = self._executor.submit(self._write_out, *oldest)
+
+    def _write_out(self, sequence: int, layer: Layer) -> None:
+        # If only the drop failed, the segment may be gone, and nothing would mend a torn file.
+        if sequence > self._written:
+            self._writer.write_batch(layer)
+            self._written = sequence
+        segments.drop(self._disk, sequence)
+
+    def _finish_checkpoint(self) -> None:
+        self._start_checkpoint()
+        checkpoint, self._checkpoint = self._checkpoint, None
+        assert checkpoint
+        checkpoint.result()
+        self._sealed.popleft()
+        self._tree.backlog.written(self._tree.layers.pop(0))
+        self._failing = False
+        self._start_checkpoint()
+
+    def _advance(self) -> None:
+        """A checkpoint that failed is tried again at the next seal or rest."""
+        try:
+            self._finish_checkpoint()
+        except OSError as error:
+            if not self._failing:
+                shown = self._disk.shown_as
+                log.warning("cannot write records in %s: %s; the journal keeps them", shown, error)
+            self._failing = True

@@ -1,0 +1,1 @@
+"""The record files: where each one is, and reading, writing and removing them."""

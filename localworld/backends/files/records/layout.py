@@ -1,0 +1,177 @@
+"""Which file holds what."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from localworld.backends import serialization
+from localworld.model.events import Event
+from localworld.model.names import event_id
+from localworld.model.records import (
+    Checkpoint,
+    Child,
+    Chunk,
+    Delivery,
+    Hook,
+    Key,
+    Note,
+    QueuedWrite,
+    QueueKey,
+    Receipt,
+    Record,
+    Removal,
+    Run,
+    Step,
+    Stream,
+    Token,
+    Wait,
+    WriteKey,
+)
+
+Place = tuple[str, str]  # a folder and a name in it
+Write = tuple[str, str, bytes | None]
+"""A place and its content, or None to delete it. A name that ends in a slash only says that there
+is such a folder, so that it can be listed before it is on disk."""
+Layer = dict[str, dict[str, bytes | None]]  # by folder and name; None is a deletion
+
+ROOT = "."
+TEMP = ".localworld.tmp"  # a folder needs only one, as its files are written one at a time
+HANDOFF = "hook-handoff.json"
+JOURNAL = "journal"
+PAYLOADS = "payloads"
+HOOKS_OF_RUNS = "index/hooks"
+STREAM_META = "meta.json"
+
+PER_RUN: dict[type, str] = {
+    Step: "steps",
+    Wait: "waits",
+    Child: "children",
+    Receipt: "receipts",
+    Checkpoint: "checkpoints",
+    WriteKey: "stream-keys",
+    QueuedWrite: "queued-writes",
+    Stream: "streams",
+}
+SHARED: dict[type, str] = {
+    Hook: "hooks",
+    Token: "tokens",
+    Delivery: "queue",
+    QueueKey: "queue-keys",
+    Note: "notes",
+    Removal: "removals",
+}
+RECORD_FOLDERS = ("runs", "events", "index", *PER_RUN.values(), *SHARED.values())
+
+_LONGEST_HEX_BYTES = 64
+STEM = re.compile(r"(?:[0-9a-f]{2})+|h[0-9a-f]{64}|default")
+RECORD_NAME = re.compile(rf"(?:{STEM.pattern})\.json")
+DELIVERY_NAME = re.compile(r"[\w-]+\.json", re.ASCII)
+EVENT_NAME = re.compile(r"evnt_([0-9]{26})\.json")
+_PLAIN_ID = re.compile(r"\w{1,64}", re.ASCII)
+
+
+@lru_cache(maxsize=4096)
+def stem(name: str) -> str:
+    """A user's name as a file name, distinct even where the file system ignores case."""
+    raw = name.encode(errors="surrogatepass")
+    if len(raw) > _LONGEST_HEX_BYTES:
+        return f"h{hashlib.sha256(raw).hexdigest()}"
+    return raw.hex() or "default"
+
+
+def path(folder: str, name: str) -> str:
+    return name if folder == ROOT else f"{folder}/{name}"
+
+
+def with_parents(paths: Iterable[str]) -> list[str]:
+    """These, and every folder above them."""
+    found = {ROOT}
+    for each in paths:
+        while each and each not in found:
+            found.add(each)
+            each = each.rpartition("/")[0]
+    return sorted(found)
+
+
+def run_place(run_stem: str) -> Place:
+    return "runs", f"{run_stem}.json"
+
+
+def event_place(run_stem: str, slot: int) -> Place:
+    return f"events/{run_stem}", f"{event_id(slot)}.json"
+
+
+def _of_run(top: str) -> Callable[[Key], Place]:
+    return lambda key: (f"{top}/{stem(key[0])}", f"{stem(key[1])}.json")
+
+
+def _shared(top: str) -> Callable[[Key], Place]:
+    return lambda key: (top, stem("\0".join(key)) + ".json")
+
+
+def _delivery(key: Key) -> Place:
+    # An ID that is looked up can be anything, and must not lead out of the folder.
+    return "queue", f"{key[0]}.json" if _PLAIN_ID.fullmatch(key[0]) else f"-{stem(key[0])}.json"
+
+
+def _stream_folder(key: Key) -> str:
+    return f"streams/{stem(key[0])}/{stem(key[1])}"
+
+
+PLACE: dict[type, Callable[[Key], Place]] = {
+    **{kind: _of_run(top) for kind, top in PER_RUN.items()},
+    **{kind: _shared(top) for kind, top in SHARED.items()},
+    Delivery: _delivery,
+    Stream: lambda key: (_stream_folder(key), STREAM_META),
+    Chunk: lambda key: (_stream_folder(key), f"{int(key[2]):010d}.json"),
+}
+
+
+def _dump(stored: Run | Event | Record) -> bytes:
+    """orjson leaves even a short result in a 4 KiB block, and the journal's layers keep many."""
+    data = serialization.dump(stored)
+    return bytes(memoryview(data)) if len(data) < 4096 else data
+
+
+def run_write(run: Run) -> Write:
+    return (*run_place(stem(run.id)), _dump(run))
+
+
+def event_writes(run_id: str, events: list[Event]) -> list[Write]:
+    run_stem = stem(run_id)
+    return [(*event_place(run_stem, event.slot), _dump(event)) for event in events]
+
+
+def record_writes(records: dict[tuple[type[Record], Key], Record | None]) -> list[Write]:
+    writes: list[Write] = []
+    for (kind, key), record in records.items():
+        folder, name = PLACE[kind](key)
+        if kind is Stream:
+            writes.append(folder_write(folder))
+        elif isinstance(record, Hook):
+            writes.append(hook_entry(record))
+        writes.append((folder, name, None if record is None else _dump(record)))
+    return writes
+
+
+def folder_write(folder: str) -> Write:
+    parent, _, name = folder.rpartition("/")
+    return parent, f"{name}/", b""
+
+
+def folder_removal(folder: str) -> Write:
+    """It has no effect on a folder that holds anything."""
+    parent, name, _ = folder_write(folder)
+    return parent, name, None
+
+
+def hook_entry(hook: Hook) -> Write:
+    """An empty file, named as the hook's own, by which its run finds it."""
+    return f"{HOOKS_OF_RUNS}/{stem(hook.run_id)}", PLACE[Hook](hook.key)[1], b""
+
+
+def is_ours(folder: str, name: str) -> bool:
+    """Whether a place that was read from a file lies in one of the record folders."""
+    parts = f"{folder}/{name}".split("/")
+    return parts[0] in (*RECORD_FOLDERS, PAYLOADS) and ".." not in parts

@@ -1,0 +1,97 @@
+"""The directory as readers see it: its files, under the records that are not yet in theirs."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from localworld.backends.files.backlog import Backlog
+from localworld.backends.files.disk import Disk
+from localworld.backends.files.records.layout import Layer as Layer
+from localworld.backends.files.records.layout import Place, Write, path
+
+T = TypeVar("T")
+
+_FILES_AHEAD = 128
+_MOST_LISTINGS = 16
+_LEAST_NAMES_TO_KEEP = 128
+
+
+def lay(layer: Layer, writes: Iterable[Write]) -> None:
+    for folder, name, data in writes:
+        try:
+            layer[folder][name] = data
+        except KeyError:
+            layer[folder] = {name: data}
+
+
+class Tree:
+    def __init__(self, disk: Disk, *, hide_files: bool = False) -> None:
+        self.layers: list[Layer] = []  # oldest first
+        self.backlog = Backlog()
+        self.changes = 0  # while it stays the same, so does all that was read
+        self._disk = disk
+        self._hide_files = hide_files
+        # Long listings are kept up to date, so that paging does not list a folder once per page.
+        self._listings: dict[str, list[str]] = {}
+
+    def shown(self, folder: str, name: str) -> str:
+        return f"{self._disk.shown_as}/{path(folder, name)}"
+
+    def read(self, folder: str, name: str) -> bytes | None:
+        for layer in reversed(self.layers):
+            entries = layer.get(folder)
+            if entries and name in entries:
+                return entries[name]
+        if self._hide_files:
+            return None
+        return self.backlog.read(folder, name) or self._disk.read(path(folder, name))
+
+    def reading_ahead(self, items: list[T], place: Callable[[T], Place]) -> Iterator[T]:
+        """The items, for a caller that reads the file of each, which may not be cached."""
+        for first in range(0, len(items), _FILES_AHEAD):
+            batch = items[first : first + _FILES_AHEAD]
+            if len(batch) == _FILES_AHEAD:
+                self._disk.read_soon(path(*place(item)) for item in batch)
+            yield from batch
+
+    def names(self, folder: str) -> list[str]:
+        """Sorted, strays included. Good until the next write, and not to be changed."""
+        listing = self._listings.pop(folder, None) or self._list(folder)
+        if len(listing) >= _LEAST_NAMES_TO_KEEP:
+            self._listings[folder] = listing
+            if len(self._listings) > _MOST_LISTINGS:
+                del self._listings[next(iter(self._listings))]
+        return listing
+
+    def overlay(self, writes: list[Write]) -> None:
+        """Show these from memory, in the newest layer."""
+        lay(self.layers[-1], writes)
+        self.changed(writes)
+
+    def changed(self, writes: list[Write]) -> None:
+        self.changes += 1
+        if not self._listings:
+            return
+        for folder, marked, data in writes:
+            if (listing := self._listings.get(folder)) is not None:
+                name = marked.removesuffix("/")
+                at = bisect_left(listing, name)
+                if at < len(listing) and listing[at] == name:
+                    if data is None:
+                        del listing[at]
+                elif data is not None:
+                    listing.insert(at, name)
+
+    def forget_listings(self) -> None:
+        self.changes += 1
+        self._listings.clear()
+
+    def _list(self, folder: str) -> list[str]:
+        names = set() if self._hide_files else set(self._disk.names(folder))
+        for layer in self.layers:
+            for name, data in layer.get(folder, {}).items():
+                if data is None:
+                    names.discard(name.removesuffix("/"))
+                else:
+                    names.add(name.removesuffix("/"))
+        return sorted(names)

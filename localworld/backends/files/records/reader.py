@@ -1,0 +1,131 @@
+"""Strict reads of runs, events and records."""
+
+import logging
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import TypeVar
+
+from localworld.backends import serialization
+from localworld.backends.files.records import layout
+from localworld.backends.files.records.overlay import Tree
+from localworld.errors import CorruptRecord
+from localworld.model.events import Event
+from localworld.model.records import Chunk, Delivery, Hook, Key, Record, Run, Stream
+
+R = TypeVar("R", bound=Record)
+log = logging.getLogger("localworld")
+
+
+def past(names: list[str], after: str | None, *, descending: bool) -> Iterator[str]:
+    """Those of the sorted names that come after `after`, in the direction of travel."""
+    if descending:
+        end = len(names) if after is None else bisect_left(names, after)
+        return (names[at] for at in reversed(range(end)))
+    start = 0 if after is None else bisect_right(names, after)
+    return (names[at] for at in range(start, len(names)))
+
+
+class Reader:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self._last_stream: Stream | None = None  # its count never falls, so it cannot mislead
+        self._reported: set[str] = set()
+        self._kept: tuple[int, list[Delivery]] | None = None
+        self.passed_over: CorruptRecord | None = None  # the latest
+
+    def report(self, damage: CorruptRecord) -> None:
+        """Log, once, a record that is being passed over."""
+        self.passed_over = damage
+        if str(damage) not in self._reported:
+            self._reported.add(str(damage))
+            log.warning("%s; it is kept, and left out", damage)
+
+    def run(self, run_stem: str) -> Run | None:
+        place = layout.run_place(run_stem)
+        run = self._load(Run, place)
+        if run and layout.stem(run.id) != run_stem:
+            raise self._misplaced(place)
+        return run
+
+    def event(self, run_stem: str, slot: int) -> Event:
+        place = layout.event_place(run_stem, slot)
+        event = self._load(Event, place)
+        if event is None:
+            raise CorruptRecord(f"{self.tree.shown(*place)} is missing")
+        if event.slot != slot:
+            raise self._misplaced(place)
+        return event
+
+    def get(self, kind: type[R], key: Key) -> R | None:
+        if kind is Chunk and not self._is_committed(key):
+            return None
+        return self.at(kind, layout.PLACE[kind](key))
+
+    def at(self, kind: type[R], place: layout.Place) -> R | None:
+        record = self._load(kind, place)
+        if record and layout.PLACE[kind](record.key) != place:
+            raise self._misplaced(place)
+        return record
+
+    def scan(
+        self,
+        kind: type[R],
+        run_id: str | None,
+        after: str | None,
+        limit: int | None,
+        *,
+        descending: bool,
+    ) -> tuple[list[R], str | None]:
+        folder = layout.SHARED.get(kind) or f"{layout.PER_RUN[kind]}/{layout.stem(run_id or '')}"
+        patterns = {Stream: layout.STEM, Delivery: layout.DELIVERY_NAME}
+        ours = patterns.get(kind, layout.RECORD_NAME).fullmatch
+        page: list[R] = []
+        listed = folder
+        if kind is Hook and run_id is not None:
+            listed = f"{layout.HOOKS_OF_RUNS}/{layout.stem(run_id)}"
+        for name in filter(ours, past(self.tree.names(listed), after, descending=descending)):
+            place = (f"{folder}/{name}", layout.STREAM_META) if kind is Stream else (folder, name)
+            record = self.at(kind, place)
+            if record is None or run_id not in (None, getattr(record, "run_id", None)):
+                continue
+            if len(page) == limit:
+                return page, after
+            page.append(record)
+            after = name
+        return page, None
+
+    def forget_stream(self) -> None:
+        """Its run may be removed, and another take its ID."""
+        self._last_stream = None
+
+    def keep_deliveries(self, deliveries: list[Delivery]) -> None:
+        """Recovery has just read them all, and the coordinator is about to."""
+        self._kept = self.tree.changes, deliveries
+
+    def deliveries(self) -> list[Delivery]:
+        kept, self._kept = self._kept, None
+        if kept and kept[0] == self.tree.changes:
+            return kept[1]
+        found = []
+        folder = layout.SHARED[Delivery]
+        names = list(filter(layout.DELIVERY_NAME.fullmatch, self.tree.names(folder)))
+        for name in self.tree.reading_ahead(names, lambda name: (folder, name)):
+            try:
+                if delivery := self.at(Delivery, (folder, name)):
+                    found.append(delivery)
+            except CorruptRecord as damage:
+                self.report(damage)
+        return found
+
+    def _is_committed(self, chunk_key: Key) -> bool:
+        stream, index = self._last_stream, int(chunk_key[2])
+        if stream is None or stream.key != chunk_key[:2] or index >= stream.count:
+            stream = self._last_stream = self.get(Stream, chunk_key[:2])
+        return stream is not None and index < stream.count
+
+    def _load(self, kind: type[serialization.S], place: layout.Place) -> serialization.S | None:
+        data = self.tree.read(*place)
+        return None if data is None else serialization.load(kind, data, self.tree.shown(*place))
+
+    def _misplaced(self, place: layout.Place) -> CorruptRecord:
+        return CorruptRecord(f"{self.tree.shown(*place)} holds a record of another name")

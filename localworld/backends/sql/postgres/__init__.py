@@ -1,0 +1,1 @@
+"""A World in Postgres, and what its hosts share."""

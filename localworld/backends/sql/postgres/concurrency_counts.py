@@ -1,0 +1,28 @@
+"""How many places in each step's `concurrency` each host has taken.
+
+A claim cannot tell: the end of a run deletes its deliveries while their steps are still alive.
+"""
+
+from localworld.backends.sql.postgres.connection import PostgresConnection
+
+_PUT = (
+    "INSERT INTO localworld_places VALUES (?, ?, ?) "
+    "ON CONFLICT (name, host) DO UPDATE SET taken = excluded.taken"
+)
+_OF_OTHERS = (
+    "SELECT taken FROM localworld_places JOIN localworld_hosts ON id = host "
+    "WHERE name = ? AND host <> ?"
+)
+
+
+class ConcurrencyCounts:
+    def __init__(self, db: PostgresConnection, host: str) -> None:
+        self._db = db
+        self._host = host
+
+    def put(self, name: str, taken: int) -> None:
+        """This host's, as part of the round."""
+        self._db.defer(_PUT, name, self._host, taken)
+
+    def of_others(self, name: str) -> int:
+        return sum(taken for (taken,) in self._db.rows(_OF_OTHERS, name, self._host))

@@ -1,0 +1,89 @@
+"""What hosts tell each other and clients outside of commits: who serves, what, and questions."""
+
+import secrets
+
+import orjson
+
+from localworld.backends.sql.postgres import lease
+from localworld.backends.sql.postgres.connection import PostgresConnection
+from localworld.backends.sql.postgres.lease import NOW, News
+from localworld.backends.sql.postgres.pipeline import Call
+from localworld.ipc import frames
+from localworld.ipc.frames import Message
+from localworld.model.names import new_id
+
+_QUESTION_LIFETIME_SECONDS = 3600
+
+
+def _packed(message: Message) -> bytes:
+    return b"".join(frames.pack(message))
+
+
+class HostRegistry:
+    def __init__(self, db: PostgresConnection, host: str) -> None:
+        self.db = db
+        self._host = host
+
+    def announce(self, news: News, *first: Call) -> None:
+        """The calls and the news are one transaction."""
+        notice = (self.db.home.channel, *lease.notices(self._host, [news]))
+        self.db.exchange(*first, (lease.NOTIFY, notice))
+
+    def publish(self, status: Message) -> None:
+        query = "UPDATE localworld_hosts SET status = ? WHERE id = ?"
+        self.db.rows(query, orjson.dumps(status).decode(), self._host)
+
+    def hosts(self) -> list[Message]:
+        query = f"SELECT id, seen_at, status FROM localworld_hosts WHERE seen_at > {NOW} - ?"
+        return [
+            {"id": host, "seen_at": seen_at} | orjson.loads(status)
+            for host, seen_at, status in sorted(self.db.rows(query, lease.LEASE_SECONDS))
+            if status
+        ]
+
+    def resign(self) -> None:
+        self.db.rows("UPDATE localworld_deliveries SET host = NULL WHERE host = ?", self._host)
+        self.db.rows("DELETE FROM localworld_places WHERE host = ?", self._host)
+        self.db.rows("DELETE FROM localworld_hosts WHERE id = ?", self._host)
+        self.announce(lease.EVERYTHING)
+
+    def publish_workflows(self, specs: list[Message]) -> None:
+        self.db.rows(
+            "INSERT INTO localworld_meta VALUES ('workflows', ?) "
+            "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+            orjson.dumps(specs).decode(),
+        )
+
+    def workflows(self) -> list[Message]:
+        rows = self.db.rows("SELECT value FROM localworld_meta WHERE name = 'workflows'")
+        return list(orjson.loads(rows[0][0])) if rows else []
+
+    def token(self) -> str:
+        query = "INSERT INTO localworld_meta VALUES ('token', ?) ON CONFLICT DO NOTHING"
+        self.db.rows(query, secrets.token_urlsafe(32))
+        return str(self.db.rows("SELECT value FROM localworld_meta WHERE name = 'token'")[0][0])
+
+    def ask(self, host: str, question: Message) -> str:
+        name = new_id("ask")
+        query = f"INSERT INTO localworld_questions VALUES (?, {NOW}, ?, NULL)"
+        self.announce(("question", [host, name]), (query, (name, _packed(question))))
+        return name
+
+    def question(self, name: str) -> Message | None:
+        rows = self.db.rows("SELECT body FROM localworld_questions WHERE id = ?", name)
+        return frames.Parser().feed(rows[0][0])[0] if rows else None
+
+    def answer(self, name: str, answer: Message) -> None:
+        query = "UPDATE localworld_questions SET answer = ? WHERE id = ?"
+        self.announce(("answer", name), (query, (_packed(answer), name)))
+
+    def take_answer(self, name: str) -> Message | None:
+        """Also sweeps up the questions that nobody came back for."""
+        rows = self.db.rows(
+            "DELETE FROM localworld_questions WHERE (id = ? AND answer IS NOT NULL) "
+            f"OR asked_at < {NOW} - ? RETURNING id, answer",
+            name,
+            _QUESTION_LIFETIME_SECONDS,
+        )
+        answer = dict(rows).get(name)
+        return frames.Parser().feed(answer)[0] if answer else None

@@ -1,0 +1,136 @@
+"""The commands that act on runs: `cancel`, `wake`, `retry`, `resume` and `clear`."""
+
+import os
+import sys
+from contextlib import closing
+from typing import Any
+
+import click
+
+from localworld.cli import connect, existing_run, options
+from localworld.cli.arguments import WithArguments, parse_payload
+from localworld.cli.output import terminal
+from localworld.cli.output.outcome import print_started
+from localworld.client import operations
+from localworld.client.details import run_details
+from localworld.client.driver import perform
+from localworld.client.store_location import Place, place_of
+from localworld.config import Config
+from localworld.model.records import RunStatus
+from localworld.text import printable
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN")
+@options.option("--force", is_flag=True, help="Run no cleanup code. A stalled run needs this.")
+@options.as_json
+@options.world
+def cancel(run_id: str, force: bool, as_json: bool, **where: Any) -> None:
+    """Stop a run's steps, and let its workflow clean up."""
+    with connect.coordinator(**where) as transport:
+        run = run_details(perform(transport, operations.cancel(run_id, force=force)))
+    if as_json:
+        terminal.print_json(run)
+        return
+    if run.status is RunStatus.CANCELLED:
+        state = "is cancelled"
+    elif run.ended_at is not None:
+        state = f"had already {run.status}"
+    elif run.status is RunStatus.STALLED:
+        state = "is stalled, so it cannot clean up; --force cancels it without"
+    else:
+        state = "is being cancelled"
+    click.echo(printable(f"Run {run.id} {state}."))
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN")
+@options.as_json
+@options.world
+def wake(run_id: str, as_json: bool, **where: Any) -> None:
+    """End a run's sleeps, its delay and its retry delays now."""
+    with connect.coordinator(**where) as transport:
+        answer = perform(transport, operations.wake(run_id))
+    run, woken = run_details(answer), answer["woken"]
+    if as_json:
+        terminal.print_json(terminal.public(run) | {"woken": woken})
+        return
+    if woken:
+        state = f"is woken from {terminal.counted(woken, 'wait')}"
+    elif run.ended_at is not None:
+        state = "had already ended"
+    elif run.status is RunStatus.STALLED:
+        state = "is stalled, and is being tried again"
+    else:
+        state = "was not asleep"
+    click.echo(printable(f"Run {run.id} {state}."))
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN")
+@options.option("--id", metavar="ID", help="The new run's ID.")
+@options.option("--from-start", is_flag=True, help="Reuse nothing. Needed if rollbacks ran.")
+@options.option("--wait", is_flag=True, help="Wait, and print the result as JSON.")
+@options.as_json
+@options.world
+def retry(
+    run_id: str, id: str | None, from_start: bool, wait: bool, as_json: bool, **where: Any
+) -> None:
+    """Retry a failed, cancelled or stalled run, and print the new run's ID.
+
+    The new run reuses the work that was finished. With --from-start it reuses none, and the old
+    one may be a completed run.
+    """
+    with connect.coordinator(**where) as transport:
+        if from_start and id is None:
+            id = existing_run.starting_over(transport, run_id)
+            id = id or existing_run.start_over(transport, run_id, cancel=False)
+        else:
+            id = perform(transport, operations.retry(run_id, id=id, from_start=from_start))["id"]
+        print_started(transport, str(id), wait=wait, as_json=as_json)
+
+
+@click.command(cls=WithArguments, epilog="PAYLOAD is JSON, plain text or @file.json.")
+@click.argument("hook_token", metavar="TOKEN")
+@click.argument("payload", metavar="[PAYLOAD]", default="null")
+@options.option("--key", metavar="KEY", help="A repeated key delivers once.")
+@options.as_json
+@options.world
+def resume(hook_token: str, payload: str, key: str | None, as_json: bool, **where: Any) -> None:
+    """Give a payload to the hook that holds TOKEN."""
+    resuming = operations.resume(hook_token, parse_payload(payload), key)
+    with connect.coordinator(**where) as transport:
+        receipt = perform(transport, resuming)
+    if as_json:
+        terminal.print_json(receipt)
+    else:
+        state = "has the payload" if receipt.delivered else "already had a payload with this key"
+        click.echo(printable(f"Run {receipt.run_id} {state}."))
+
+
+@click.command()
+@options.option("--yes", is_flag=True, help="Do not ask first.")
+@options.directory
+def clear(yes: bool, **where: Any) -> None:
+    """Delete every run. No coordinator may be serving."""
+    place = place_of(**where)
+    name = printable(place.name)
+    if not yes and not sys.stdin.isatty():
+        raise click.UsageError(f"this deletes every run in {name}; add --yes to go ahead")
+    if not _exists(place):
+        terminal.note(f"Nothing to clear: there is no {'World in ' if place.store else ''}{name}.")
+        return
+    if not yes:
+        click.confirm(f"Delete every run in {name}?", abort=True, err=True)
+    from localworld.world import World
+
+    with closing(World.open(Config(**where), None)) as world:
+        world.prepare()
+        world.clear()
+    terminal.note(f"Cleared {name}.")
+
+
+def _exists(place: Place) -> bool:
+    from localworld.offline import holds_world
+
+    return holds_world(place) if place.store else os.path.lexists(place.name)

@@ -1,0 +1,107 @@
+"""`localworld runs` and `localworld events`."""
+
+from itertools import islice
+from typing import Any
+
+import click
+
+from localworld.cli import connect, options
+from localworld.cli.output import terminal
+from localworld.client import operations
+from localworld.client.details import EventDetails, RunDetails, event_details, run_details
+from localworld.client.driver import iterate, perform
+from localworld.model.records import RunStatus
+
+
+@click.command()
+@options.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
+@options.option(
+    "--status",
+    type=click.Choice([status.value for status in RunStatus]),
+    multiple=True,
+    help="Only runs with this status; may be repeated.",
+)
+@options.pairs("--attr", "attributes", help="Only runs with this attribute.")
+@options.option(
+    "--limit", metavar="N", type=click.IntRange(0, 10**9), default=100, help="0 lists all."
+)
+@options.as_json
+@options.world
+def runs(
+    workflow: str | None,
+    status: tuple[str, ...],
+    attributes: dict[str, str],
+    limit: int,
+    as_json: bool,
+    **where: Any,
+) -> None:
+    """List runs, newest first."""
+    listing = operations.runs(
+        run_details, workflow=workflow, status=status or None, attributes=attributes
+    )
+    with connect.reading(**where) as transport:
+        matching = iterate(transport, listing)
+        found: list[RunDetails] = list(islice(matching, limit or None))
+        more = next(matching, None) is not None
+    if as_json:
+        terminal.print_json(found)
+    elif found:
+        header = ["RUN", "WORKFLOW", "STATUS", "STEPS", "CREATED", "TIME"]
+        terminal.print_table(header, map(_run_row, found))
+    else:
+        terminal.note("No runs match." if workflow or status or attributes else "No runs.")
+    if more:
+        terminal.note(f"These are the newest {limit:,}; --limit 0 lists all.")
+
+
+def _run_row(run: RunDetails) -> list[object]:
+    return [
+        run.id,
+        run.workflow,
+        run.status,
+        terminal.fraction((run.steps_settled, run.steps_created)),
+        terminal.local_time(run.created_at),
+        terminal.elapsed(run.started_at, run.ended_at),
+    ]
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN")
+@options.as_json
+@options.world
+def events(run_id: str, as_json: bool, **where: Any) -> None:
+    """Print a run's log of events; with --json, their values too."""
+    listing = operations.everything("events.list", {"run_id": run_id, "payloads": as_json})
+    with connect.reading(**where) as transport:
+        found = perform(transport, listing)
+    details = [event_details(event) for event in found]
+    if as_json:
+        terminal.print_json(
+            [
+                terminal.public(event) | {"value": terminal.plain(stored["payload"])}
+                for event, stored in zip(details, found, strict=True)
+            ]
+        )
+        return
+    names = {event.subject: event.data["name"] for event in details if event.type == "step_created"}
+    terminal.print_table(
+        ["#", "TIME", "EVENT", "SUBJECT", "DETAILS"],
+        (
+            [
+                slot,
+                f"{terminal.local_time(event.at)}.{event.at.microsecond // 1000:03d}",
+                event.type,
+                event.subject,
+                terminal.clip(f"{names.get(event.subject, '')} {_gist(event)}".strip(), 160),
+            ]
+            for slot, event in enumerate(details, 1)
+        ),
+    )
+
+
+def _gist(event: EventDetails) -> str:
+    data = event.data
+    if "error" in data:
+        return f"{data['error']['type_name']}: {data['error']['message']}"
+    telling = ("workflow", "reason", "seconds", "attributes", "token", "run_id", "next_run_id")
+    return " ".join(f"{key}={terminal.to_json(data[key])}" for key in telling if data.get(key))

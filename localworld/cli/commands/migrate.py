@@ -1,0 +1,62 @@
+"""`localworld migrate`: copy a stopped World to another directory or store."""
+
+import os
+import shlex
+from typing import Any
+
+import click
+
+from localworld.cli import options
+from localworld.cli.output import terminal
+from localworld.config import Config
+from localworld.store_url import parse_store
+from localworld.text import printable
+
+
+def _place(text: str) -> str:
+    if not text:
+        raise click.BadParameter("it must not be empty")
+    # A mistyped URL must not become a directory, with the password in its name.
+    if _is_url(text):
+        parse_store(text)
+    return text
+
+
+def _is_url(text: str) -> bool:
+    return ":" in text.partition("/")[0] or "password=" in text
+
+
+@click.command()
+@options.option(
+    "--to",
+    metavar="URL|PATH",
+    required=True,
+    callback=options.checked(_place),
+    help="A store's URL or a directory, which is new or empty.",
+)
+@options.as_json
+@options.directory
+def migrate(to: str, as_json: bool, **where: Any) -> None:
+    """Copy a stopped World, live runs included, and verify the copy.
+
+    The source is only read. If this is interrupted, run it again.
+    """
+    from rich.console import Console
+
+    from localworld.maintenance import migration
+
+    target = Config(store=to) if _is_url(to) else Config(dir=os.path.expanduser(to))
+    with Console(stderr=True).status("Opening") as status:
+        done = migration.migrate(
+            Config(**where), target, lambda stage, count: status.update(f"{stage}: {count:,}")
+        )
+    if as_json:
+        terminal.print_json(done)
+        return
+    runs = f"{terminal.counted(done.runs, 'run')} ({done.live_runs:,} live)"
+    rest = (
+        f"{terminal.counted(done.events, 'event')} and {terminal.counted(done.records, 'record')}"
+    )
+    click.echo(f"Copied and verified {runs}, {rest}.")
+    flag = f"{'--store' if target.store else '--dir'} {shlex.quote(migration.shown(target))}"
+    terminal.note(printable(f"From now on use {flag}. Serving the source too would repeat steps."))

@@ -1,0 +1,36 @@
+"""`localworld result`."""
+
+from typing import Any
+
+import click
+
+from localworld.cli import connect, options
+from localworld.cli.output.outcome import await_output
+from localworld.cli.output.terminal import plain, print_json
+from localworld.client import operations
+from localworld.client.driver import perform
+from localworld.client.store_location import place_of
+from localworld.errors import Unavailable
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN")
+@options.always_json
+@options.world
+def result(run_id: str, **where: Any) -> None:
+    """Print a run's result as JSON, waiting if need be."""
+    with connect.watching(**where) as transport:
+        run = perform(transport, operations.get(run_id, payloads=True))
+        while run["continued_as"] is not None:
+            run = perform(transport, operations.get(run["continued_as"], payloads=True))
+        if run["end_slot"] is not None:
+            output = operations.output_of(run)
+        elif transport.reconnects:
+            output = await_output(transport, run["id"])
+        else:
+            reason = f" ({run['stall_reason']})" if run["stall_reason"] else ""
+            raise Unavailable(
+                f"run {run['id']} is {run['status']}{reason}, and no coordinator is serving to "
+                f"finish it; start one with: {place_of(where['dir'], where['store']).run_command}"
+            )
+    print_json(plain(output))

@@ -1,0 +1,97 @@
+"""`localworld show`: all about one run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from localworld.cli import connect, options
+from localworld.cli.output import attempts, relations, step_tables, terminal, waiting
+from localworld.cli.output.terminal import clip, elapsed, local_time
+from localworld.client import operations
+from localworld.client.details import ErrorDetails, RunDetails, run_details, step_details
+from localworld.client.driver import perform
+from localworld.ipc.frames import Message
+from localworld.model.names import check_name
+from localworld.model.records import RunStatus
+from localworld.text import printable
+
+_LABEL_WIDTH = 11
+_VALUE_CHARACTERS = 500
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN")
+@options.as_json
+@options.world
+def show(run_id: str, as_json: bool, **where: Any) -> None:
+    """Show a run's state, input, outcome, steps, waits, hooks, children and streams."""
+    with connect.watching(**where) as transport:
+        check_name("a run ID", run_id)
+        steps = perform(transport, operations.everything("steps.list", {"run_id": run_id}))
+        # Read after the steps, the run's count of events covers all that they refer to.
+        stored = perform(transport, operations.get(run_id, payloads=True))
+        tried = attempts.fetch(transport, stored, steps if as_json else step_tables.listed(steps))
+        related = relations.fetch(transport, stored)
+        served = transport.reconnects
+        running = turn = None
+        if served and stored["ended_at"] is None and stored["status"] != RunStatus.STALLED:
+            running = Counter(step["name"] for step in waiting.running_steps(transport))
+            turn = waiting.of_run(transport, stored)
+    run = run_details(stored)
+    if as_json:
+        values = {name: terminal.plain(stored[name]) for name in ("input", "output")}
+        detailed = [terminal.public(step_details(s)) | {"attempts": tried[s["id"]]} for s in steps]
+        terminal.print_json(terminal.public(run) | values | {"steps": detailed} | related)
+        return
+    for label, text in _facts(run, stored, turn):
+        if text:
+            text = printable(text, indent=" " * _LABEL_WIDTH)
+            if label == "Status":
+                text = text.replace(run.status, terminal.coloured(run.status), 1)
+            click.echo(click.style(label.ljust(_LABEL_WIDTH), bold=True) + text)
+    shown = terminal.tracebacks(stored["error"]) if run.error else ""
+    step_tables.StepTables(steps, tried, running).print(shown_already=shown)
+    relations.print_tables(related)
+    if run.ended_at is None and not served:
+        terminal.note("\nNo coordinator is serving, so this run is not advancing.")
+
+
+def _facts(run: RunDetails, stored: Message, turn: str | None) -> Iterator[tuple[str, str | None]]:
+    live = run.ended_at is None
+    yield "Run", run.id
+    yield "Workflow", run.workflow
+    yield "Status", run.status + (", being cancelled" if live and run.cancel_requested else "")
+    yield "Reason", run.stall_reason or turn
+    yield "Created", local_time(run.created_at)
+    if run.start_at and live and not run.started_at:
+        yield "Starts", local_time(run.start_at)
+    if run.started_at:
+        ago = f", {elapsed(run.started_at, None)} ago" if live else ""
+        yield "Started", local_time(run.started_at) + ago
+    if run.ended_at:
+        took = elapsed(run.started_at or run.created_at, run.ended_at)
+        yield "Ended", f"{local_time(run.ended_at)}, after {took}"
+    yield "Priority", str(run.priority or "")
+    yield "Attributes", "\n".join(printable(f"{k}={v}") for k, v in run.attributes.items())
+    yield "Parent", run.parent
+    yield "Retry of", run.retry_of
+    yield "Retried as", run.retried_as
+    yield "Goes on as", run.continued_as
+    yield "Input", _value(stored["input"])
+    if run.status is RunStatus.COMPLETED and run.continued_as is None:
+        yield "Result", _value(stored["output"])
+    if run.error:
+        yield "Error", f"{_headline(run.error)}\n{terminal.tracebacks(stored['error'])}".rstrip()
+
+
+def _value(payload: bytes | None) -> str:
+    text = terminal.to_json(terminal.plain(payload))
+    if len(text) <= _VALUE_CHARACTERS:
+        return text
+    return f"{clip(text, _VALUE_CHARACTERS)} ({len(text):,} characters; --json has them all)"
+
+
+def _headline(error: ErrorDetails) -> str:
+    return f"{error.type_name}: {error.message}"

@@ -1,0 +1,107 @@
+"""How a command gets at the World: by its URL or its socket, or by opening its storage."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from localworld.client.store_location import Place, place_of
+from localworld.client.transport import (
+    DirectorySocket,
+    InProcess,
+    Transport,
+    Url,
+    WorldLike,
+    transport_to,
+)
+from localworld.connecting import address_at
+from localworld.errors import InUse, NotFound
+from localworld.ipc.frames import Message
+
+if TYPE_CHECKING:
+    from localworld.offline import Offline
+
+# A holder of the lock that has no socket is starting, closing, or a command that reads.
+_HANDOVER_SECONDS = 10.0
+_LOOK_AGAIN_SECONDS = 0.05
+
+
+def coordinator(
+    *, dir: str, store: str | None = None, url: str | None = None, token: str | None = None
+) -> AbstractContextManager[Transport]:
+    """Its calls raise `Unavailable` unless one is serving, or Postgres can answer without."""
+    return closing(transport_to(Url(url, token) if url else address_at(place_of(dir, store))))
+
+
+def serving(*, dir: str, store: str | None = None) -> bool:
+    place = place_of(dir, store)
+    if place.dir:
+        with closing(DirectorySocket(place)) as socket:
+            return socket.listening()
+    with suppress(NotFound), _offline(place) as stored:
+        return any_takes_runs(stored.hosts())
+    return False
+
+
+def any_takes_runs(hosts: list[Message]) -> bool:
+    """The host that a `call` opens advances that call's run alone."""
+    return any(not host.get("only_requested") for host in hosts)
+
+
+def reading(**where: Any) -> AbstractContextManager[Transport]:
+    """For what is stored. Print after leaving: no World can open a directory meanwhile."""
+    place = place_of(where["dir"], where["store"])
+    if where["url"] or place.dir:
+        return watching(**where)
+    return _stored(place)
+
+
+def watching(
+    *, dir: str, store: str | None = None, url: str | None = None, token: str | None = None
+) -> AbstractContextManager[Transport]:
+    """As `reading`, but while a coordinator serves, the transport `reconnects` and can wait."""
+    if url:
+        return coordinator(dir=dir, url=url, token=token)
+    place = place_of(dir, store)
+    if place.path and not (os.path.isfile if store else os.path.isdir)(place.path):
+        kind, flag = ("database", "--store") if store else ("directory", "--dir")
+        raise NotFound(
+            f"there is no {kind} {place.path}; "
+            f"go to the folder in which the workflows ran, or name their {kind} with {flag}"
+        )
+    return coordinator_or(lambda: _offline(place), dir=dir, store=store)
+
+
+def _offline(place: Place) -> Offline:
+    from localworld.offline import Offline
+
+    return Offline(place)
+
+
+@contextmanager
+def _stored(place: Place) -> Iterator[Transport]:
+    with _offline(place) as world:
+        yield InProcess(world)
+
+
+@contextmanager
+def coordinator_or(
+    open_world: Callable[[], AbstractContextManager[WorldLike]],
+    *,
+    dir: str,
+    store: str | None = None,
+) -> Iterator[Transport]:
+    deadline = time.monotonic() + _HANDOVER_SECONDS
+    with coordinator(dir=dir, store=store) as transport, ExitStack() as stack:
+        while not serving(dir=dir, store=store):
+            try:
+                transport = InProcess(stack.enter_context(open_world()))
+                break
+            except InUse:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_LOOK_AGAIN_SECONDS)
+        yield transport

@@ -1,0 +1,99 @@
+"""What each execution of a step cost, and how it ended."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from localworld.client.transport import Transport
+from localworld.errors import Failure
+from localworld.ipc.frames import Message
+
+_PAGE = 250
+_ENDINGS = {
+    "step_completed": "completed",
+    "step_retrying": "failed",
+    "step_failed": "failed",
+    "step_interrupted": "interrupted",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    number: int  # an interruption uses none, so the next execution has the same number
+    status: str
+    wall_seconds: float | None = None
+    cpu_seconds: float | None = None
+    peak_bytes: int | None = None
+    error: Failure | None = None
+
+
+def fetch(transport: Transport, run: Message, steps: list[Message]) -> dict[str, list[Attempt]]:
+    """By step ID, oldest first. The log is read only for steps whose view does not tell it all."""
+    events = _executions(transport, run, [step for step in steps if not _told_by_view(step)])
+    return {
+        step["id"]: _from_events(step, reversed(events[step["id"]]))
+        if step["id"] in events
+        else _from_view(step)
+        for step in steps
+    }
+
+
+def _told_by_view(step: Message) -> bool:
+    telling = step["status"] in ("running", "completed", "failed")
+    return bool(step["execution"] <= (1 if telling else 0))
+
+
+def _from_view(step: Message) -> list[Attempt]:
+    if not step["execution"]:
+        return []
+    return [_attempt(1, step["status"], step)]
+
+
+def _attempt(number: int, status: str, ending: Message) -> Attempt:
+    usage = ending.get("usage") or {}
+    return Attempt(
+        number=number,
+        status=status,
+        wall_seconds=usage.get("wall_seconds"),
+        cpu_seconds=usage.get("cpu_seconds"),
+        peak_bytes=usage.get("peak_bytes"),
+        error=ending.get("error"),
+    )
+
+
+def _executions(
+    transport: Transport, run: Message, steps: list[Message]
+) -> dict[str, list[Message]]:
+    """Their events, newest first. One pass backwards, which skips the stretches between them."""
+    last_slots = {
+        step["id"]: step["outcome_slot"]
+        if step["status"] in ("completed", "failed")
+        else run["event_count"]
+        for step in steps
+    }
+    found = defaultdict(list)
+    slot = max(last_slots.values(), default=0)
+    while slot:
+        request = {"run_id": run["id"], "order": "desc", "cursor": str(slot + 1), "limit": _PAGE}
+        for event in transport.call("events.list", request)["items"]:
+            slot = event["slot"] - 1
+            if event["subject"] in last_slots:
+                found[event["subject"]].append(event)
+                if event["type"] == "step_started" and event["data"]["execution"] == 1:
+                    del last_slots[event["subject"]]
+        slot = min(slot, max(last_slots.values(), default=0))
+    return found
+
+
+def _from_events(step: Message, events: Iterable[Message]) -> list[Attempt]:
+    attempts: dict[int, Attempt] = {}
+    number = 1
+    for event in events:
+        execution = event["data"].get("execution")
+        if event["type"] == "step_started":  # a crash of the coordinator records no ending
+            running = step["status"] == "running" and execution == step["execution"]
+            attempts[execution] = _attempt(number, "running" if running else "interrupted", {})
+        elif event["type"] in _ENDINGS and execution:
+            attempts[execution] = _attempt(number, _ENDINGS[event["type"]], event["data"])
+            number += event["type"] == "step_retrying"
+    return list(attempts.values())

@@ -1,0 +1,134 @@
+"""Waiting for a run and printing its result, which `result`, `start --wait` and `call` share."""
+
+import math
+import sys
+import time
+from contextlib import suppress
+
+import click
+
+from localworld.cli import connect
+from localworld.cli.output import waiting
+from localworld.cli.output.progress import progress_bar
+from localworld.cli.output.terminal import note, plain, print_json
+from localworld.cli.signals import interrupt_once, on_stop
+from localworld.client import operations
+from localworld.client.driver import iterate, perform
+from localworld.client.transport import DatabaseTransport, Transport
+from localworld.errors import LocalWorldError, Unavailable
+from localworld.ipc.frames import Message
+from localworld.model.records import RunStatus
+from localworld.text import printable
+
+_LOOK_SECONDS = 0.2
+_HOSTS_SECONDS = 1.0
+_BUSY_SECONDS = 5.0  # a coordinator with other runs to serve may never be at rest
+
+
+class _Watch:
+    """Says when the coordinator goes away, and gives up on a run that cannot go on."""
+
+    def __init__(self, transport: Transport, outage_seconds: float) -> None:
+        self._transport = transport
+        self._outage_seconds = outage_seconds
+        self._lost_at: float | None = None
+        self._stalled_at: float | None = None
+        self._served_until = 0.0
+
+    def lost(self, error: Unavailable) -> None:
+        if self._lost_at is None:
+            self._lost_at = time.monotonic()
+            note(f"Still waiting, but {error}")
+        if time.monotonic() - self._lost_at > self._outage_seconds:
+            raise error
+
+    def saw(self, run: Message) -> None:
+        if unserved := self._unserved():
+            self.lost(unserved)
+            return
+        self._lost_at = None
+        with suppress(Unavailable):  # the next wait finds that out too
+            if not self._transport.reconnects and (turn := waiting.of_run(self._transport, run)):
+                raise LocalWorldError(
+                    f"run {run['id']} {turn}, and `call` advances no other run. "
+                    "Resume that one first, or serve them all with `localworld run`."
+                )
+            stalled = self._stalled_in_family(run)
+            if stalled is None:
+                self._stalled_at = None
+            elif self._tried_again(stalled) and (stalled := self._get(stalled))["stall_reason"]:
+                raise LocalWorldError(
+                    f"run {stalled['id']} is stalled: {stalled['stall_reason']}\n"
+                    "It goes on once matching code is served; `localworld cancel --force` ends it."
+                )
+
+    def _unserved(self) -> Unavailable | None:
+        """A database goes on answering when its last host has gone."""
+        transport = self._transport
+        if isinstance(transport, DatabaseTransport) and time.monotonic() > self._served_until:
+            try:
+                if not connect.any_takes_runs(transport.call("world.status", {})["hosts"]):
+                    return transport.place.unserved()
+            except Unavailable as error:
+                return error
+            self._served_until = time.monotonic() + _HOSTS_SECONDS
+        return None
+
+    def _get(self, run: Message) -> Message:
+        return perform(self._transport, operations.get(run["id"], payloads=False))
+
+    def _stalled_in_family(self, run: Message) -> Message | None:
+        if run["status"] == RunStatus.STALLED:
+            return run
+        if not run["children"]:
+            return None
+        stalled = iterate(self._transport, operations.runs(dict, status=RunStatus.STALLED))
+        return next((other for other in stalled if other["root"] == run["root"]), None)
+
+    def _tried_again(self, run: Message) -> bool:
+        """A stall from before the code was mended stands until the World has had a go at it."""
+        self._stalled_at = self._stalled_at or time.monotonic()
+        if self._transport.reconnects and time.monotonic() - self._stalled_at > _BUSY_SECONDS:
+            return True
+        state = self._transport.call("world.status", {})
+        executing = len(waiting.steps_in(state))
+        replaying = state["queue"]["running"] > executing
+        its_turn_may_come = state["queue"]["ready"] and (run["stalled_step"] or not executing)
+        return not (replaying or its_turn_may_come)
+
+
+def await_output(transport: Transport, run_id: str, *, outage_seconds: float = math.inf) -> bytes:
+    """Raises if the run fails or stalls, or if its coordinator stays away for too long."""
+    watch = _Watch(transport, outage_seconds)
+    with progress_bar(transport) as show:
+
+        def observe(seen: Message | Unavailable) -> None:
+            if isinstance(seen, Unavailable):
+                watch.lost(seen)
+            else:
+                show(seen)
+                watch.saw(seen)
+
+        ending = operations.wait(
+            run_id,
+            None,
+            reconnects=transport.reconnects,
+            observe=observe,
+            every_seconds=_LOOK_SECONDS,
+        )
+        return operations.output_of(perform(transport, ending))
+
+
+def print_started(transport: Transport, run_id: str, *, wait: bool, as_json: bool) -> None:
+    """A new run's ID, or with `wait` its result."""
+    if wait:
+        on_stop(interrupt_once)
+        try:
+            print_json(plain(await_output(transport, run_id)))
+        except KeyboardInterrupt:
+            note(f"\nRun {run_id} goes on; `localworld result` waits for it again.")
+            sys.exit(1)
+    elif as_json:
+        print_json({"id": run_id})
+    else:
+        click.echo(printable(run_id))

@@ -1,0 +1,146 @@
+"""The part of `localworld show` about a run's steps: attempts, costs, progress and stacks."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import click
+
+from localworld.cli.output import terminal, waiting
+from localworld.cli.output.attempts import Attempt
+from localworld.errors import Failure
+from localworld.ipc.frames import Message
+from localworld.model.records import StepStatus
+from localworld.text import printable
+from localworld.units import moment, show_duration, show_size
+
+MAX_ROWS = 30
+_MAX_ROWS_OF_A_KIND = 10
+_MAX_ATTEMPT_ROWS = 6
+_MAX_STACKS = 5
+_MAX_STACK_LINES = 40
+_KILLS = ("WorkerCrashed", "StepTimedOut", "StepOutOfMemory", "Cancelled")
+
+
+def listed(steps: list[Message]) -> list[Message]:
+    """Those that get a row of their own: all, or the first few of each notable kind."""
+    if len(steps) <= MAX_ROWS:
+        return steps
+    return [step for group in _notable(steps) for step in group[:_MAX_ROWS_OF_A_KIND]]
+
+
+def _notable(steps: list[Message]) -> list[list[Message]]:
+    running, failed, retried = [], [], []
+    for step in steps:
+        if step["status"] == StepStatus.RUNNING:
+            running.append(step)
+        elif step["status"] == StepStatus.FAILED:
+            failed.append(step)
+        elif step["error"] or step["attempt"] > 1:
+            retried.append(step)
+    return [running, failed, retried]
+
+
+@dataclass(frozen=True)
+class StepTables:
+    steps: list[Message]
+    attempts: dict[str, list[Attempt]]  # of the listed steps
+    running: Counter[str] | None  # in every run, by name; None if nothing can start now
+
+    def print(self, *, shown_already: str) -> None:
+        rows = listed(self.steps)
+        if len(self.steps) > MAX_ROWS:
+            click.echo()
+            header = ["NAME", "STEPS", "ATTEMPTS", "TIME", "CPU", "MEMORY", ""]
+            terminal.print_table(header, self._summary())
+        if rows:
+            click.echo()
+            header = ["STEP", "NAME", "STATUS", "ATTEMPTS", "TIME", "CPU", "MEMORY", ""]
+            terminal.print_table(header, (row for step in rows for row in self._rows(step)))
+        if (left_out := sum(map(len, _notable(self.steps))) - len(rows)) > 0:
+            click.echo(f"and {left_out:,} more that run, failed or were retried; --json has all")
+        self._print_stacks(rows, shown_already)
+
+    def _summary(self) -> Iterator[list[object]]:
+        by_name = defaultdict(list)
+        for step in self.steps:
+            by_name[step["name"]].append(step)
+        for name, steps in by_name.items():
+            counts = Counter(step["status"] for step in steps)
+            usages = [step["usage"] for step in steps if step["usage"]]
+            wall, cpu, peak = (
+                [usage[key] for usage in usages if key in usage]
+                for key in ("wall_seconds", "cpu_seconds", "peak_bytes")
+            )
+            yield [
+                name,
+                ", ".join(
+                    f"{counts[status]:,} {status}" for status in StepStatus if counts[status]
+                ),
+                f"{sum(step['attempt'] for step in steps):,}",
+                *_cost(
+                    sum(wall) if wall else None, sum(cpu) if cpu else None, max(peak, default=None)
+                ),
+                next(filter(None, map(self._waits, steps)), None),
+            ]
+
+    def _rows(self, step: Message) -> Iterator[list[object]]:
+        attempts = self.attempts[step["id"]]
+        who = [step["id"], step["name"], step["status"], step["attempt"]]
+        state = self._waits(step)
+        if step["status"] == StepStatus.PENDING and (step["retry_at"] or 0) > time.time():
+            state = f"retries at {terminal.local_time(moment(step['retry_at']))}"
+        if len(attempts) == 1 and not state:
+            yield [*who, *_cells(step, attempts[0])]
+            return
+        yield [*who, None, None, None, state or (None if attempts else _headline(step["error"]))]
+        if (earlier := len(attempts) - _MAX_ATTEMPT_ROWS) > 0:
+            yield [f"  {earlier:,} earlier", *[None] * 7]
+        for attempt in attempts[-_MAX_ATTEMPT_ROWS:]:
+            yield [
+                f"  attempt {attempt.number}",
+                None,
+                attempt.status,
+                None,
+                *_cells(step, attempt),
+            ]
+
+    def _waits(self, step: Message) -> str | None:
+        due = step["status"] == StepStatus.PENDING and (step["retry_at"] or 0) <= time.time()
+        return waiting.of_step(step, self.running) if due and self.running is not None else None
+
+    def _print_stacks(self, steps: list[Message], shown_already: str) -> None:
+        """One for each name and way of dying, since a fan-out tends to die in one place."""
+        stacks: dict[tuple[str, str], tuple[str, str]] = {}
+        for step in steps:
+            for attempt in reversed(self.attempts[step["id"]]):
+                error = attempt.error
+                if error and error["type_name"] in _KILLS and error.get("traceback"):
+                    title = f"{step['name']} ({step['id']}), attempt {attempt.number}"
+                    found = f"Stack of {title}: {error['message']}", error["traceback"].strip()
+                    stacks.setdefault((step["name"], error["type_name"]), found)
+        new = [found for found in stacks.values() if found[1] not in shown_already]
+        for title, stack in new[:_MAX_STACKS]:
+            lines = stack.splitlines()
+            if len(lines) > _MAX_STACK_LINES:
+                lines[_MAX_STACK_LINES:] = ["... --json has the rest"]
+            click.echo("\n" + click.style(printable(title), bold=True))
+            click.echo("  " + printable("\n".join(lines), indent="  "))
+
+
+def _cells(step: Message, attempt: Attempt) -> list[str | None]:
+    if attempt.status == StepStatus.RUNNING:
+        seconds = max(time.time() - step["started_at"], 0)
+        return [*_cost(seconds, None, None), terminal.progress(step["progress"])]
+    cost = _cost(attempt.wall_seconds, attempt.cpu_seconds, attempt.peak_bytes)
+    return [*cost, _headline(attempt.error)]
+
+
+def _cost(wall: float | None, cpu: float | None, peak: int | None) -> list[str | None]:
+    durations = [None if seconds is None else show_duration(seconds) for seconds in (wall, cpu)]
+    return [*durations, None if peak is None else show_size(peak)]
+
+
+def _headline(error: Failure | None) -> str | None:
+    return terminal.clip(f"{error['type_name']}: {error['message']}", 120) if error else None

@@ -1,0 +1,37 @@
+"""Moving to new code. The old workers stay until new ones have shown that it loads."""
+
+from localworld.coordinator import log
+from localworld.coordinator.queue.deliveries import DeliveryQueue
+from localworld.coordinator.steps.pool import Pool, PoolWorker
+from localworld.ipc.frames import Message
+from localworld.queries.router import operation
+from localworld.workers.protocol import Role
+
+
+class ReloadOperations:
+    def __init__(self, pool: Pool, queue: DeliveryQueue) -> None:
+        self._pool = pool
+        self._queue = queue
+
+    @operation("world.reload")
+    async def reload(self) -> Message:
+        pool = self._pool
+        launcher = pool.launcher.with_new_code()
+        on_trial: list[PoolWorker] = []
+        greetings: list[Message] = []
+        try:
+            for role in (Role.WORKFLOW, Role.STEP):
+                on_trial.append(pool.launch_on_trial(role, launcher))
+            for member in on_trial:
+                assert member.trial
+                greetings.append(await member.trial)
+            pool.replace_all(dict(zip(on_trial, greetings, strict=True)), launcher)
+        finally:
+            if pool.launcher is not launcher:
+                launcher.close()
+            for member in on_trial:
+                if member.trial:
+                    pool.dismiss(member, member.worker.kill)
+        self._queue.bring_back_stalled()
+        log.logger.info("reloaded; running steps finish on the old code")
+        return {"workflows": [spec["name"] for spec in greetings[0]["workflows"]]}

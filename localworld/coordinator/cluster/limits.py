@@ -1,0 +1,67 @@
+"""Limits across hosts. A name that is at its limit is not claimed until that may have changed."""
+
+import math
+
+from localworld.coordinator.cluster.rounds import SharedLedger
+from localworld.coordinator.queue.deliveries import UNWANTED
+from localworld.coordinator.queue.limits import Limits
+from localworld.model.records import Delivery
+
+
+class SharedLimits(Limits):
+    _ledger: SharedLedger
+
+    def reset(self) -> None:
+        super().reset()
+        self.barred: dict[tuple[str, str], float] = {}  # by lane and name, until when
+        self.unpublished = set(self._steps)  # the names whose places other hosts have not been told
+        self._freed = set(self._steps)
+        self._ledger.before_commit = self._publish
+
+    def holds_back(self, delivery: Delivery) -> bool:
+        if not self.lock(delivery):
+            return False
+        wait = self._seconds_to_wait(delivery)
+        if not wait or self._is_cancelled(delivery):
+            return False
+        self._queue.set_aside(delivery.id, UNWANTED)
+        self.barred[delivery.lane, str(delivery.name)] = self._clock.monotonic() + wait
+        return True
+
+    def _holders(self, workflow: str) -> set[str]:
+        return self._started_runs(workflow)  # other hosts start and end runs too
+
+    def step_runs(self, delivery: Delivery, running: bool) -> None:
+        super().step_runs(delivery, running)
+        if "concurrency" in (delivery.options or {}):
+            self.unpublished.add(delivery.name)
+            if not running:
+                self._freed.add(delivery.name)
+
+    def _publish(self) -> None:
+        """A step's start is in the same commit, under the lock of its limit."""
+        while self.unpublished:
+            name = self.unpublished.pop()
+            taken = len(self._steps[name])
+            self._ledger.backend.places.put(str(name), taken)
+            if name in self._freed:
+                self._ledger.announce(("freed", None))
+        self._freed.clear()
+
+    def lift(self, *, freed: bool) -> set[str]:
+        """Drop the bars that are over, and give their lanes."""
+        now = self._clock.monotonic()
+        over = [
+            bar
+            for bar, until in self.barred.items()
+            if until <= now or (freed and until == math.inf)
+        ]
+        for bar in over:
+            del self.barred[bar]
+        if over:  # those held back in this round are still ours, so no claim would find them
+            self._queue.bring_back(UNWANTED)
+        return {lane for lane, _ in over}
+
+    def _running_steps(self, delivery: Delivery) -> int:
+        elsewhere = self._ledger.backend.places.of_others(str(delivery.name))
+        return elsewhere + super()._running_steps(delivery)

@@ -1,0 +1,94 @@
+"""A client has no app, so it puts to a host what only a workflow worker can answer."""
+
+import random
+import shlex
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from localworld.backends.sql.postgres.host_registry import HostRegistry
+from localworld.coordinator.commit.waiters import Waiters
+from localworld.coordinator.steps.pool import PoolWorker
+from localworld.coordinator.tasks import Promise, Tasks
+from localworld.coordinator.workflows.worker_link import WorkerLost, WorkflowLink
+from localworld.errors import LocalWorldError, Unavailable, describe
+from localworld.ipc.frames import Message
+from localworld.ipc.reactor import Reactor
+
+_LOOK_SECONDS = 1.0  # for the host's death
+
+
+class RemoteQuestions:
+    def __init__(self, roster: HostRegistry, tasks: Tasks, waiters: Waiters, store: str) -> None:
+        self.roster = roster
+        self._tasks = tasks
+        self._waiters = waiters
+        self._store = store
+
+    def serving(self) -> list[str]:
+        """At least one host."""
+        hosts = [host["id"] for host in self.roster.hosts() if not host["draining"]]
+        if not hosts:
+            raise Unavailable(
+                f"no host is serving {self._store}; "
+                f"start one with: localworld run app:runners --store {shlex.quote(self._store)}"
+            )
+        return hosts
+
+    async def ask(self, host: str, question: Message, patience: float) -> Message | None:
+        """None if the host has gone, or does not answer in time."""
+        name, deadline = self.roster.ask(host, question), self._waiters.deadline(patience)
+        while self._waiters.deadline(0) < deadline:
+            await self._waiters.wait(self._waiters.deadline(_LOOK_SECONDS), ("answer", name))
+            if (answer := self.roster.take_answer(name)) is not None:
+                return answer
+            if host not in self.serving():
+                break
+        return None
+
+    def ask_any(self, question: Message) -> Promise[Message]:
+        promise: Promise[Message] = Promise()
+
+        async def ask() -> None:
+            try:
+                for patience in (1, 1, 2, 2, 4, 8, 16):  # a killed host is listed for a while
+                    host = random.choice(self.serving())
+                    if answer := await self.ask(host, question, patience):
+                        return promise.resolve(answer)
+                raise Unavailable(f"no host of {self._store} answers")
+            except LocalWorldError as error:
+                return promise.reject(error)
+
+        self._tasks.spawn(ask())
+        return promise
+
+    def on_answer(self, name: str) -> None:
+        self._waiters.notify(("answer", name))
+
+    async def answer(self, name: str, work_out: Callable[[Message], Awaitable[Message]]) -> None:
+        with suppress(Unavailable, WorkerLost):  # the client asks again
+            if question := self.roster.question(name):
+                try:
+                    answer = await work_out(question)
+                except LocalWorldError as error:
+                    answer = {"error": describe(error)}
+                self.roster.answer(name, answer)
+
+
+class RemoteLink(WorkflowLink):
+    questions: RemoteQuestions
+
+    def __init__(self, reactor: Reactor) -> None:
+        super().__init__(reactor, isolated=False)
+
+    def attach(self, member: PoolWorker, ready: Message) -> None:
+        self.member = member
+
+    def catalog(self) -> dict[str, Message]:
+        return {spec["name"]: spec for spec in self.questions.roster.workflows()}
+
+    async def attached(self) -> None:
+        self.questions.serving()
+        self.workflows = self.catalog()
+
+    def ask(self, message: Message) -> Promise[Message]:
+        return self.questions.ask_any(message)

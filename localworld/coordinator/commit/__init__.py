@@ -1,0 +1,1 @@
+"""Changes to runs, from a transaction to a shared sync."""

@@ -1,0 +1,145 @@
+"""One change to one run while it is being made: events, and all that follows from them."""
+
+from typing import Any, Protocol, TypeVar, cast
+
+from localworld.backends.interface import Commit
+from localworld.coordinator.commit.event_effects import EFFECTS
+from localworld.coordinator.queue.deliveries import DeliveryQueue, advances_workflow, stalled_lane
+from localworld.errors import RunNotFound
+from localworld.model import rules
+from localworld.model.events import TERMINAL, WAKING, Event
+from localworld.model.records import (
+    Delivery,
+    DeliveryKind,
+    Key,
+    QueueKey,
+    Record,
+    Run,
+    evolve,
+)
+
+R = TypeVar("R", bound=Record)
+_SCHEDULING = {"step_created", "wait_created"}
+
+
+class Records(Protocol):
+    def get(self, kind: type[R], *key: str) -> R | None: ...
+
+
+class RunTransaction:
+    def __init__(
+        self, run_id: str, run: Run | None, records: Records, queue: DeliveryQueue, now: float
+    ) -> None:
+        self.run_id = run_id
+        self.now = now
+        self.commit = Commit(run_id, run.event_count if run else 0)
+        self.preceded_by: RunTransaction | None = (
+            None  # another run's draft, committed with this one
+        )
+        self.patient = False  # its sync may wait while the workers have other steps to go on with
+        self._run = run
+        self._records = records
+        self._queue = queue
+        self._woken = False
+
+    @property
+    def exists(self) -> bool:
+        return self._run is not None
+
+    @property
+    def live(self) -> bool:
+        return self._run is not None and self._run.live
+
+    @property
+    def run(self) -> Run:
+        if self._run is None:
+            raise RunNotFound(f"there is no run {self.run_id!r}")
+        return self._run
+
+    def get(self, kind: type[R], *key: str) -> R | None:
+        address: tuple[Any, Key] = (kind, key)
+        if address in self.commit.records:
+            return cast("R | None", self.commit.records[address])
+        return self._records.get(kind, *key)
+
+    def put(self, record: Record) -> None:
+        self.commit.records[type(record), record.key] = record
+
+    def delete(self, kind: type[Record], *key: str) -> None:
+        self.commit.records[kind, key] = None
+
+    def add(self, type: str, subject: str | None = None, /, **data: Any) -> Event:
+        return self.append(Event(type, subject, data))
+
+    def append(self, event: Event) -> Event:
+        """Record the event, its views and the deliveries that it causes or finishes."""
+        run = self._run
+        # Time never runs backwards within a run, whatever the wall clock does.
+        slot, at = (run.event_count + 1, max(self.now, run.updated_at)) if run else (1, self.now)
+        data = self._scheduled(event.data) if event.type in _SCHEDULING else event.data
+        event = evolve(event, slot=slot, at=at, data=data)
+        kind, before = rules.subject_class(event), None
+        if kind and event.subject and not (event.command and rules.creates_subject(event)):
+            before = self.get(kind, *rules.subject_key(kind, self.run_id, event.subject))
+        self._run, subject = rules.apply(self.run_id, run, before, event)
+        self.commit.run = self._run
+        self.commit.events.append(event)
+        if subject is not None and subject is not before:
+            self.put(subject)
+        if event.type in WAKING:
+            self.wake()
+        if event.type == "run_resumed":
+            self._queue.bring_back(stalled_lane(self.run_id))
+        elif event.type in TERMINAL:
+            self._drop_deliveries()
+        if follow := EFFECTS.get(event.type):
+            follow(self, event, subject)
+        return event
+
+    def _scheduled(self, data: dict[str, Any]) -> dict[str, Any]:
+        if "seconds" in data:
+            data = data | {"until": self.now + data["seconds"]}
+        return data if data.get("reused") else data | {"delivery_id": self._queue.ids.new("msg")}
+
+    def deliver(self, kind: DeliveryKind, id: str | None = None, **about: Any) -> Delivery:
+        run = self.run
+        rank = (run.event_count, run.priority, run.number)
+        delivery = Delivery(run.id, id or self._queue.ids.new("msg"), kind, *rank, **about)
+        self.put(delivery)
+        return delivery
+
+    def finish(self, delivery: Delivery) -> None:
+        self.delete(Delivery, delivery.id)
+        if delivery.idempotency_key is not None:
+            self.delete(QueueKey, self.run_id, delivery.idempotency_key)
+        if advances_workflow(delivery):
+            self._woken = False
+
+    def reschedule(self, delivery_id: str | None, **changes: Any) -> None:
+        if delivery_id and (delivery := self.get(Delivery, delivery_id)):
+            self.put(evolve(delivery, **changes))
+
+    def wake(self, not_before: float = 0.0) -> None:
+        """See to it that the workflow is advanced."""
+        if not self._woken and self._queue.workflow_delivery(self.run_id) is None:
+            self.deliver(DeliveryKind.WORKFLOW, not_before=not_before, name=self.run.workflow)
+        self._woken = True
+
+    def deliveries(self) -> list[Delivery]:
+        """The run's part of the queue, before this change."""
+        return self._queue.of_run(self.run_id)
+
+    def is_delivering(self, delivery_id: str | None) -> bool:
+        return delivery_id is not None and self._queue.is_delivering(delivery_id)
+
+    def cancel(self, *, force: bool) -> None:
+        run = self.run
+        if run.live and (force or run.started_at is None):
+            self.add("run_cancelled")
+        elif run.live and not run.cancel_requested:
+            self.add("run_cancel_requested")
+
+    def _drop_deliveries(self) -> None:
+        own = [record for record in self.commit.records.values() if isinstance(record, Delivery)]
+        for delivery in (*self.deliveries(), *own):
+            self.finish(delivery)

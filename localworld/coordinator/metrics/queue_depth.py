@@ -1,0 +1,82 @@
+"""How deep the queue has been, and how long its work waits."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, cast
+
+from localworld.clock import Clock
+from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.queue.deliveries import (
+    IO_STEPS,
+    RESERVED,
+    STEPS,
+    TOO_BIG,
+    WORKFLOWS,
+    DeliveryQueue,
+)
+from localworld.errors import CorruptRecord, LocalWorldError
+from localworld.ipc.frames import Message
+from localworld.model.records import Delivery
+
+if TYPE_CHECKING:
+    from localworld.backends.sql.postgres.backend import PostgresBackend
+
+HISTORY_SECONDS = 3600.0
+SAMPLE_SECONDS = 5.0
+MOST_SAMPLES = 2 * int(HISTORY_SECONDS / SAMPLE_SECONDS) + 2
+
+
+class DepthHistory:
+    """Each sample holds until the next one. It has no timer, so an idle World stays idle."""
+
+    def __init__(self, queue: DeliveryQueue, clock: Clock) -> None:
+        self._queue = queue
+        self._clock = clock
+        self._samples: deque[tuple[float, dict[str, int]]] = deque(maxlen=MOST_SAMPLES)
+        self._due = 0.0
+
+    def sample_if_due(self) -> None:
+        if self._clock.monotonic() >= self._due:
+            self.sample()
+
+    def sample(self) -> None:
+        self._due = self._clock.monotonic() + SAMPLE_SECONDS
+        with suppress(LocalWorldError):  # the next commit reports what lasts
+            self.add(self._queue.counts())
+
+    def add(self, depth: dict[str, int]) -> None:
+        samples, now = self._samples, self._clock.monotonic()
+        if len(samples) > 1 and now - samples[-2][0] < SAMPLE_SECONDS:
+            samples.pop()
+        if not samples or samples[-1][1] != depth:
+            samples.append((now, dict(depth)))
+
+    def read(self) -> list[Message]:
+        samples, now = self._samples, self._clock.monotonic()
+        start = now - HISTORY_SECONDS
+        while len(samples) > 1 and samples[1][0] <= start:
+            samples.popleft()
+        # Monotonic times keep their order when the wall clock is set.
+        offset = self._clock.now() - now
+        return [{"at": max(at, start) + offset, **depth} for at, depth in samples]
+
+
+def lag_seconds(ledger: Ledger, queue: DeliveryQueue, now: float) -> float:
+    """The longest wait so far among the deliveries that are next in their lanes."""
+    since = now
+    for delivery in _next_in_line(ledger, queue):
+        with suppress(CorruptRecord):  # delivering it names the damage
+            run = ledger.run(delivery.run_id)
+            if run and 0 < delivery.slot <= run.event_count:
+                cause = ledger.events(run.id, delivery.slot, delivery.slot)[0]
+                since = min(since, max(cause.at, delivery.not_before))
+    return now - since
+
+
+def _next_in_line(ledger: Ledger, queue: DeliveryQueue) -> Iterator[Delivery]:
+    yield from filter(None, map(queue.first, (STEPS, IO_STEPS, RESERVED, TOO_BIG, WORKFLOWS)))
+    if hasattr(ledger.backend, "claims"):  # among many hosts, waiting work is in no host's queue
+        claims = cast("PostgresBackend", ledger.backend).claims
+        for lane in (STEPS, IO_STEPS, WORKFLOWS):
+            yield from claims.next_unclaimed(lane)

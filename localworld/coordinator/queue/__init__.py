@@ -1,0 +1,1 @@
+"""The deliveries that are waiting, and what decides when each is due."""

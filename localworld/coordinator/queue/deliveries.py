@@ -1,0 +1,198 @@
+"""Where each delivery is: waiting for its time, ready, set aside, or being delivered.
+
+This mirrors the stored queue, staged changes included, and is rebuilt from it after a failure.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterable
+
+from localworld.backends.interface import Commit
+from localworld.clock import Clock
+from localworld.coordinator.queue.timer_heap import TimerHeap
+from localworld.model.events import DEFAULT_BACKOFF_SECONDS
+from localworld.model.ids import Ids
+from localworld.model.records import CHORES as CHORES
+from localworld.model.records import IO_STEPS as IO_STEPS
+from localworld.model.records import STEPS as STEPS
+from localworld.model.records import WORKFLOWS as WORKFLOWS
+from localworld.model.records import Delivery, DeliveryKind
+
+# A lane holds deliveries in order. Any other hashable names a lane of ones that are set aside.
+RESERVED = "reserved"  # the step that the pool is making room for
+TOO_BIG = "too big"  # those that do not fit beside it
+READY = (STEPS, IO_STEPS, RESERVED, TOO_BIG, WORKFLOWS, CHORES)
+DELAYED = "delayed"
+UNWANTED = "unwanted"
+CLOSING = "closing"
+
+
+def backoff(failures: int, bounds: Iterable[float] = DEFAULT_BACKOFF_SECONDS) -> float:
+    first, longest = bounds
+    return min(longest, first * 2.0 ** min(failures - 1, 100))
+
+
+def stalled_lane(run_id: str) -> Hashable:
+    return ("stalled", run_id)
+
+
+def cleanup_lane(run_id: str) -> Hashable:
+    return ("cleanup", run_id)
+
+
+def gathering_lane(run_id: str) -> Hashable:
+    return ("gathering", run_id)
+
+
+def inheriting_lane(run_id: str) -> Hashable:
+    return ("inheriting", run_id)
+
+
+def advances_workflow(delivery: Delivery) -> bool:
+    return delivery.kind is DeliveryKind.WORKFLOW and not delivery.requested
+
+
+class DeliveryQueue:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.wanted: Callable[[Delivery], bool] | None = None
+        self.ids = Ids()
+        self.reload([], ())
+
+    def reload(self, deliveries: Iterable[Delivery], taken: Collection[str]) -> None:
+        self._deliveries: dict[str, Delivery] = {}
+        self._of_run: dict[str, dict[str, None]] = {}
+        self._workflow_of_run: dict[str, str] = {}
+        self._lanes: dict[Hashable, TimerHeap] = {lane: TimerHeap() for lane in (*READY, DELAYED)}
+        self.filled: set[Hashable] = set()  # the lanes that are not empty
+        self._lane_of: dict[str, Hashable] = {}  # a delivery in no lane is being delivered
+        for delivery in deliveries:
+            self._add(delivery)
+            if delivery.id in taken:
+                self._leave_lane(delivery.id)
+
+    def on_staged(self, commit: Commit) -> None:
+        for (kind, key), record in commit.records.items():
+            if kind is Delivery:
+                if isinstance(record, Delivery):
+                    self._add(record)
+                else:
+                    self._remove(key[0])
+
+    def get(self, delivery_id: str) -> Delivery | None:
+        return self._deliveries.get(delivery_id)
+
+    def find(self, delivery_id: str) -> Delivery | None:
+        """Like `get`, but also if it is another host's to deliver."""
+        return self._deliveries.get(delivery_id)
+
+    def runs(self) -> list[str]:
+        return list(self._of_run)
+
+    def of_run(self, run_id: str) -> list[Delivery]:
+        return [self._deliveries[name] for name in self._of_run.get(run_id, ())]
+
+    def workflow_delivery(self, run_id: str) -> Delivery | None:
+        """A run has one, which lasts until the workflow has seen every event."""
+        return self._deliveries.get(self._workflow_of_run.get(run_id, ""))
+
+    def is_taken(self, delivery_id: str) -> bool:
+        return delivery_id in self._deliveries and delivery_id not in self._lane_of
+
+    def is_delivering(self, delivery_id: str) -> bool:
+        """Here or on any other host."""
+        return self.is_taken(delivery_id)
+
+    def is_on_its_way(self, delivery_id: str) -> bool:
+        """Whether it will be delivered without anyone bringing it back."""
+        return self._lane_of.get(delivery_id) in (*READY, DELAYED)
+
+    def size(self, lane: Hashable) -> int:
+        return len(self._lanes.get(lane, ()))
+
+    def counts(self) -> dict[str, int]:
+        ready, waiting = sum(map(self.size, READY)), len(self._lane_of)
+        running = len(self._deliveries) - waiting
+        return {"ready": ready, "delayed": waiting - ready, "running": running}
+
+    def next_due(self) -> float | None:
+        entry = self._lanes[DELAYED].first() if DELAYED in self.filled else None
+        return entry[0] if entry else None
+
+    def promote_due(self) -> None:
+        if DELAYED not in self.filled:
+            return
+        now = self._clock.now()
+        while (entry := self._lanes[DELAYED].first()) and entry[0] <= now:
+            self._make_ready(self._deliveries[entry[1]])
+
+    def first(self, lane: Hashable) -> Delivery | None:
+        entry = self._lanes[lane].first() if lane in self.filled else None
+        return self._deliveries[entry[1]] if entry else None
+
+    def take(self, lane: Hashable) -> Delivery | None:
+        """It stays taken until a commit rewrites or deletes it, or it is put back or set aside."""
+        if delivery := self.first(lane):
+            self._leave_lane(delivery.id)
+        return delivery
+
+    def withdraw(self, delivery_id: str) -> None:
+        """Take it, from whichever lane."""
+        self._leave_lane(delivery_id)
+
+    def put_back(self, delivery_id: str, delay: float = 0.0) -> None:
+        if self.is_taken(delivery_id):
+            due = max(self._deliveries[delivery_id].not_before, self._clock.now() + delay)
+            self._enter_lane(delivery_id, DELAYED, due)
+
+    def set_aside(self, delivery_id: str, lane: Hashable, rank: int | None = None) -> None:
+        if delivery := self._deliveries.get(delivery_id):
+            self._enter_lane(delivery_id, lane, delivery.rank if rank is None else rank)
+
+    def bring_back(self, lane: Hashable, limit: int | None = None) -> None:
+        if lane not in self.filled:
+            return
+        for _ in range(self.size(lane) if limit is None else limit):
+            if delivery := self.take(lane):
+                self._make_ready(delivery)
+
+    def bring_back_stalled(self) -> None:
+        for run_id in self.runs():
+            self.bring_back(stalled_lane(run_id))
+
+    def _add(self, delivery: Delivery) -> None:
+        self._deliveries[delivery.id] = delivery
+        self._of_run.setdefault(delivery.run_id, {})[delivery.id] = None
+        if advances_workflow(delivery):
+            self._workflow_of_run[delivery.run_id] = delivery.id
+        if delivery.not_before and delivery.not_before > self._clock.now():
+            self._enter_lane(delivery.id, DELAYED, delivery.not_before)
+        else:
+            self._make_ready(delivery)
+
+    def _remove(self, delivery_id: str) -> None:
+        if delivery := self._deliveries.pop(delivery_id, None):
+            self._leave_lane(delivery_id)
+            del self._of_run[delivery.run_id][delivery_id]
+            if not self._of_run[delivery.run_id]:
+                del self._of_run[delivery.run_id]
+            if self._workflow_of_run.get(delivery.run_id) == delivery_id:
+                del self._workflow_of_run[delivery.run_id]
+
+    def _make_ready(self, delivery: Delivery) -> None:
+        unwanted = self.wanted and not self.wanted(delivery)
+        self._enter_lane(delivery.id, UNWANTED if unwanted else delivery.lane, delivery.rank)
+
+    def _enter_lane(self, delivery_id: str, lane: Hashable, rank: object) -> None:
+        if delivery_id in self._lane_of:
+            self._leave_lane(delivery_id)
+        if lane not in self._lanes:
+            self._lanes[lane] = TimerHeap()
+        self._lanes[lane].push(rank, delivery_id)
+        self._lane_of[delivery_id] = lane
+        self.filled.add(lane)
+
+    def _leave_lane(self, delivery_id: str) -> None:
+        lane = self._lane_of.pop(delivery_id, None)
+        if lane is not None and not self._lanes[lane].remove(delivery_id):
+            self.filled.remove(lane)
+            if lane not in READY and lane != DELAYED:
+                del self._lanes[lane]

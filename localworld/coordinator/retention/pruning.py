@@ -1,0 +1,108 @@
+"""Pruning while serving, on request and by `retain`, and the warning that space is short."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+from pydantic import Field
+
+from localworld.clock import Clock
+from localworld.coordinator import log
+from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.queue.deliveries import DeliveryQueue
+from localworld.coordinator.retention.sweep import Sweep, erasing
+from localworld.coordinator.tasks import Tasks
+from localworld.errors import LocalWorldError, Unavailable
+from localworld.ipc.frames import Message
+from localworld.queries.router import operation
+from localworld.units import Duration, seconds, show_duration
+
+_SWEEP_EVERY_SECONDS = (1.0, 3600.0)  # a tenth of `retain`, within these
+_PAUSE_SECONDS = 0.002  # long enough for the loop to take in what has come meanwhile
+_AGAIN_SECONDS = 60.0
+_LOOK_EVERY_SECONDS = 60.0
+_WARN_EVERY_SECONDS = 3600.0
+_LOW_SHARE = 0.05
+_LOW_AT_MOST_BYTES = 5 << 30
+
+
+class Retention:
+    def __init__(
+        self,
+        retain: Duration | None,
+        ledger: Ledger,
+        queue: DeliveryQueue,
+        tasks: Tasks,
+        clock: Clock,
+        flush: Callable[[], None],
+    ) -> None:
+        self._retain = None if retain is None else seconds("retain", retain)
+        self._ledger = ledger
+        self._backend = ledger.backend
+        self._queue = queue
+        self._tasks = tasks
+        self._clock = clock
+        self._flush = flush
+        self._look_at = self._warn_at = -math.inf
+        ledger.on_durable.append(self._watch_space)
+
+    def start(self, *, sweeps: bool) -> None:
+        self._tasks.spawn(self._keep_pruning(self._retain if sweeps else None))
+
+    @operation("world.prune")
+    async def prune(
+        self, older_than: Annotated[float, Field(ge=0)], dry_run: bool = False
+    ) -> Message:
+        now = self._clock.now()
+        sweep = Sweep(self._backend, self._has_deliveries, now, older_than, dry_run=dry_run)
+        await self._work_through(sweep.batches())
+        return sweep.report()
+
+    def _has_deliveries(self, run_id: str) -> bool:
+        return bool(self._queue.of_run(run_id))
+
+    async def _work_through(self, batches: Iterator[None]) -> None:
+        """A batch goes straight to the backend, so nothing may be staged or cached around it."""
+        while True:
+            self._flush()
+            if self._ledger.refusal:
+                raise Unavailable(str(self._ledger.refusal))
+            try:
+                next(batches)
+            except StopIteration:
+                return
+            finally:
+                self._ledger._views.clear()
+            self._ledger.staged_at = self._clock.monotonic()  # so that the backend gets its rest
+            await self._tasks.sleep(_PAUSE_SECONDS)
+
+    async def _keep_pruning(self, retain: float | None) -> None:
+        least, most = _SWEEP_EVERY_SECONDS
+        while True:
+            try:
+                if retain is None:
+                    return await self._work_through(erasing(self._backend))
+                if removed := (await self.prune(retain))["removed"]:
+                    age = show_duration(retain)
+                    log.logger.info("removed runs that ended over %s ago: %d", age, removed)
+            except LocalWorldError as error:
+                log.warn(log.Source(), f"pruning failed, and is tried again: {error}")
+            pause = _AGAIN_SECONDS if retain is None else min(max(retain / 10, least), most)
+            await self._tasks.sleep(pause)
+
+    def warning(self) -> str | None:
+        space = self._backend.space()
+        if space is None or space[0] >= min(space[1] * _LOW_SHARE, _LOW_AT_MOST_BYTES):
+            return None
+        return (
+            f"disk space is low: {space[0] / 1e6:,.0f} MB of {space[1] / 1e6:,.0f} MB are free; "
+            "`localworld prune` or `run --retain` removes old runs"
+        )
+
+    def _watch_space(self, _: object) -> None:
+        """Only commits use space, so an idle World never looks."""
+        if (now := self._clock.monotonic()) >= self._look_at:
+            self._look_at = now + _LOOK_EVERY_SECONDS
+            if now >= self._warn_at and (warning := self.warning()):
+                self._warn_at = now + _WARN_EVERY_SECONDS
+                log.warn(log.Source(), warning)

@@ -1,0 +1,82 @@
+"""One pass over the old runs, in batches. It needs a backend, and no coordinator."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+
+from localworld.backends.interface import Backend, RunFilter
+from localworld.coordinator.retention.policy import RetentionPolicy
+from localworld.errors import Conflict, CorruptRecord
+from localworld.ipc.frames import Message
+
+RUNS_PER_BATCH = 25
+
+
+class Sweep:
+    def __init__(
+        self,
+        backend: Backend,
+        has_deliveries: Callable[[str], bool],
+        now: float,
+        older_than: float,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        self._backend = backend
+        self._cutoff = now - older_than
+        self._dry_run = dry_run
+        self._judge = RetentionPolicy(backend, has_deliveries, now, self._cutoff)
+        self._removed: Counter[str] = Counter()
+        self._events = 0
+        self._damaged = 0
+
+    def report(self) -> Message:
+        spared = {str(reason): count for reason, count in self._judge.spared.items()}
+        return {
+            "dry_run": self._dry_run,
+            "removed": self._removed.total(),
+            "events": self._events,
+            "workflows": dict(self._removed.most_common()),
+            "spared": spared | ({"damaged": self._damaged} if self._damaged else {}),
+        }
+
+    def batches(self) -> Iterator[None]:
+        """Storage may change between two of them, but not during one."""
+        yield from self._erasing()
+        after = None
+        while True:
+            page, after = self._backend.runs(RunFilter(), after, RUNS_PER_BATCH, descending=False)
+            waiting = deque(run.id for run in page)
+            while waiting:
+                self._remove_some(waiting)
+                yield
+                yield from self._erasing()
+            # Numbers follow time. A whole page, since a clock may once have been wrong.
+            if after is None or (page and all(run.created_at > self._cutoff for run in page)):
+                return
+
+    def _remove_some(self, waiting: deque[str]) -> None:
+        while waiting:
+            try:
+                if not self._judge.judge(waiting[0]):
+                    break
+            except CorruptRecord:
+                self._damaged += 1
+            waiting.popleft()
+        runs, relinks = self._judge.take(dry_run=self._dry_run)
+        try:
+            if runs and not self._dry_run:
+                self._backend.remove(runs, relinks)
+        except Conflict:  # another host got ahead; the next sweep sees what is left
+            self._judge.reprieve(runs)
+            return
+        self._removed.update(run.workflow for run in runs)
+        self._events += sum(run.event_count for run in runs)
+
+    def _erasing(self) -> Iterator[None]:
+        return iter(()) if self._dry_run else erasing(self._backend)
+
+
+def erasing(backend: Backend) -> Iterator[None]:
+    """Finish the removals that have begun."""
+    while backend.erase():
+        yield

@@ -1,0 +1,176 @@
+"""What the earlier runs of a retry did, read from their events. Payloads stay in storage."""
+
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from localworld.codec.comparing import fingerprint
+from localworld.coordinator.commit.group_commit import Ledger
+from localworld.model.events import Event
+from localworld.model.records import Run
+
+Pause = Callable[[], Awaitable[None]]
+
+CREATING = frozenset({"step_created", "wait_created", "child_created", "hook_created"})
+OUTCOMES = frozenset(
+    {"step_completed", "wait_completed", "hook_received", "child_started", "child_completed"}
+)
+EVENTS_PER_TURN = 2000
+
+
+class PriorOutcome(NamedTuple):
+    """An event to copy. These sort in the order of copying: the latest run's come first."""
+
+    age: int
+    slot: int
+    run_id: str
+    type: str
+
+
+@dataclass(slots=True, eq=False)
+class PriorWork:
+    """A step, wait, child or hook of an earlier run."""
+
+    identity: Hashable  # the same in every run that inherits it
+    key: Hashable  # a command with this key asks for the same work
+    created: Event  # without its payload
+    outcomes: list[PriorOutcome] = field(default_factory=list)
+    failed_at: int | None = None  # a slot
+    refused: bool = False  # a child whose run ID was another run's
+
+
+def time_of(event: Event) -> float:
+    return float(event.data.get("time", event.at))
+
+
+def key_of(event: Event) -> Hashable:
+    """Of a creating command, with its payload. Options and modules are free to change."""
+    data = event.data
+    if event.type == "wait_created":
+        length = data.get("seconds")
+        return (event.type, data.get("deadline"), length, data["until"] if length is None else None)
+    if event.type == "hook_created":
+        return (event.type, None if data.get("generated") else data["token"], "webhook" in data)
+    input = fingerprint(event.payload or b"")
+    if event.type == "step_created":
+        return (event.type, data["name"], input)
+    chosen_id = None if data["run_id"].startswith("wrun_") else data["run_id"]
+    return (event.type, data["workflow"], input, bool(data.get("detached")), chosen_id)
+
+
+class Identities:
+    """Subjects keep their IDs in a retry. Hook IDs are global, so hooks go by their tokens."""
+
+    def __init__(self) -> None:
+        self._claims: Counter[str] = Counter()
+
+    def of(self, created: Event) -> Hashable:
+        if created.type != "hook_created":
+            return created.subject
+        token = created.data["token"]
+        identity = (token, self._claims[token])
+        self._claims[token] += created.command  # a placeholder stands for the claim to come
+        return identity
+
+
+def ancestors(ledger: Ledger, run: Run) -> list[Run]:
+    """The runs that this one may draw on, latest first."""
+    found = []
+    while run.retry_of and not ledger.events(run.id, 1, 1)[0].data.get("from_start"):
+        earlier = ledger.run(run.retry_of)
+        if earlier is None or earlier.number >= run.number:  # pruned, and its ID perhaps reused
+            break
+        found.append(run := earlier)
+    return found
+
+
+async def read_prior_work(ledger: Ledger, runs: list[Run], pause: Pause) -> list[PriorWork]:
+    """A retry may have ended before it took over everything, so each run adds to the last."""
+    estate: dict[Hashable, PriorWork] = {}
+    for age, run in reversed(list(enumerate(runs))):
+        reading = _Reading(ledger, run, age, estate)
+        last = run.end_slot or run.event_count
+        for first in range(1, last + 1, EVENTS_PER_TURN):
+            for event in ledger.events(run.id, first, min(last, first + EVENTS_PER_TURN - 1)):
+                reading.read(event)
+            await pause()
+        estate = reading.estate()
+    return list(estate.values())
+
+
+class _Reading:
+    def __init__(
+        self, ledger: Ledger, run: Run, age: int, earlier: dict[Hashable, PriorWork]
+    ) -> None:
+        self._ledger = ledger
+        self._run = run
+        self._age = age
+        self._earlier = earlier
+        self._identities = Identities()
+        self._works: dict[Hashable, PriorWork] = {}
+        self._by_subject: dict[str | None, PriorWork] = {}
+        self._copied: Counter[Hashable] = Counter()
+        self._expired: list[PriorWork] = []  # deadlines, in the order in which they passed
+        self._last_created = 0
+        self._timed_out = False
+
+    def read(self, event: Event) -> None:
+        if event.type in CREATING:
+            self._create(event)
+        elif event.type == "run_failed":
+            error = event.data["error"]
+            self._timed_out = error["type_name"] == "TimeoutError"
+        elif (work := self._by_subject.get(event.subject)) is None:
+            return
+        elif event.type in OUTCOMES:
+            if event.type == "wait_completed" and work.outcomes:
+                return  # a repeat
+            work.outcomes.append(PriorOutcome(self._age, event.slot, self._run.id, event.type))
+            self._copied[work.identity] += "time" in event.data
+            if work.created.data.get("deadline"):
+                self._expired.append(work)
+        elif event.type in ("step_failed", "child_failed"):
+            work.failed_at, work.refused = event.slot, event.data["kind"] == "refused"
+
+    def _create(self, event: Event) -> None:
+        identity = self._identities.of(event)
+        if before := self._earlier.get(identity):
+            key = before.key  # a retried child has a new run ID, and still answers to its first
+        else:
+            key = key_of(self._ledger.backend.with_payload(self._run.id, event))
+        created = Event(event.type, event.subject, event.data, slot=event.slot, at=event.at)
+        self._works[identity] = self._by_subject[event.subject] = PriorWork(identity, key, created)
+        self._last_created = event.slot
+
+    def estate(self) -> dict[Hashable, PriorWork]:
+        self._forget_fatal_deadlines()
+        for identity, work in self._works.items():
+            if before := self._earlier.pop(identity, None):
+                work.outcomes += self._not_copied(work, before)
+        self._forget_failed_tries()
+        return self._works | self._earlier
+
+    def _not_copied(self, work: PriorWork, before: PriorWork) -> list[PriorOutcome]:
+        if work.created.type == "hook_created":
+            return before.outcomes[self._copied[work.identity] :]
+        own = {outcome.type for outcome in work.outcomes}
+        return [outcome for outcome in before.outcomes if outcome.type not in own]
+
+    def _forget_fatal_deadlines(self) -> None:
+        """A deadline that the code got over passes again. One that ended the run must not."""
+        for work in self._expired:
+            fatal = self._timed_out and work is self._expired[-1]
+            if fatal or work.outcomes[0].slot > self._last_created:
+                work.outcomes.clear()
+                self._earlier.pop(work.identity, None)
+
+    def _forget_failed_tries(self) -> None:
+        """Code that repeated a call until it worked gets that result at its first try."""
+        calls: defaultdict[Hashable, list[PriorWork]] = defaultdict(list)
+        for work in self._works.values():
+            calls[work.key].append(work)
+        for *tries, last in calls.values():
+            if last.outcomes and all(0 < (one.failed_at or 0) < last.created.slot for one in tries):
+                for one in tries:
+                    del self._works[one.identity]

@@ -1,0 +1,262 @@
+"""A retry's commands, matched with its earlier runs' work, whose outcomes are then copied.
+
+An outcome is copied only when the workflow has answered all that came before it, and the oldest
+goes first, so races end as they did. All state here follows from stored events: `catch_up` alone
+changes it, and after a restart or an eviction it is simply read again.
+"""
+
+import heapq
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.run_retry.prior_results import (
+    CREATING,
+    EVENTS_PER_TURN,
+    OUTCOMES,
+    Identities,
+    Pause,
+    PriorOutcome,
+    PriorWork,
+    ancestors,
+    key_of,
+    read_prior_work,
+    time_of,
+)
+from localworld.errors import Refused
+from localworld.model import rules
+from localworld.model.events import Event
+from localworld.model.names import new_id
+from localworld.model.records import (
+    Checkpoint,
+    Child,
+    Delivery,
+    DeliveryKind,
+    Run,
+    RunStatus,
+    Token,
+    evolve,
+)
+
+_BYTES_PER_COPY = 8 << 20
+
+
+def start_time(ledger: Ledger, run: Run) -> float | None:
+    """What `now()` first said in the runs that this one retries."""
+    for earlier in ancestors(ledger, run):
+        if earlier.started_at is not None:
+            for slot in range(2, earlier.event_count + 1):
+                (event,) = ledger.events(earlier.id, slot, slot)
+                if event.type == "run_started":
+                    return time_of(event)
+    return None
+
+
+class Reuse:
+    def __init__(
+        self, ledger: Ledger, run_id: str, earlier: list[Run], works: list[PriorWork]
+    ) -> None:
+        self._ledger = ledger
+        self._run_id = run_id
+        self._earlier = earlier
+        self._unclaimed = {work.identity: work for work in works}
+        self._by_key: dict[Hashable, OrderedDict[PriorWork, None]] = {}
+        for work in works:
+            self._by_key.setdefault(work.key, OrderedDict())[work] = None
+        ordered = sorted(outcome for work in works for outcome in work.outcomes)
+        self._rank = {outcome: rank for rank, outcome in enumerate(ordered)}
+        self._identities = Identities()
+        self._due: list[tuple[int, PriorOutcome, str]] = []  # a heap; the last part is the subject
+        self._owed: dict[str, list[PriorOutcome]] = {}  # by subject, the next one last
+        self._seen = 0
+
+    @classmethod
+    async def read(cls, ledger: Ledger, run: Run, pause: Pause) -> "Reuse":
+        earlier = ancestors(ledger, run)
+        inheritance = cls(ledger, run.id, earlier, await read_prior_work(ledger, earlier, pause))
+        for last in range(EVENTS_PER_TURN, run.event_count, EVENTS_PER_TURN):
+            inheritance.catch_up(last)
+            await pause()
+        inheritance.catch_up(run.event_count)
+        return inheritance
+
+    @property
+    def owes(self) -> bool:
+        """Whether there are outcomes to copy for commands that are recorded."""
+        return bool(self._owed)
+
+    @property
+    def owes_payloads(self) -> bool:
+        return any(owed[-1].type == "hook_received" for owed in self._owed.values())
+
+    def must_wait(self, delivery: Delivery) -> bool:
+        """Whether it could get ahead of outcomes that once came before it."""
+        if delivery.kind is DeliveryKind.START_CHILD:
+            return delivery.subject in self._owed
+        return self.owes and delivery.kind in (DeliveryKind.STEP, DeliveryKind.WAIT)
+
+    def catch_up(self, last_slot: int) -> None:
+        """Take note of the retry's own events up to this slot."""
+        events = self._ledger.events(self._run_id, self._seen + 1, last_slot)
+        self._seen = max(self._seen, last_slot)
+        for event in events:
+            subject = str(event.subject)
+            if event.type in CREATING and event.command:
+                self._claim(subject, event)
+            elif subject not in self._owed:
+                continue
+            elif event.type in OUTCOMES and "time" in event.data:
+                self._owed[subject].pop()
+                if not self._owed[subject]:
+                    del self._owed[subject]
+            elif event.type in _ENDS:
+                del self._owed[subject]
+
+    def _claim(self, subject: str, event: Event) -> None:
+        work = self._unclaimed.pop(self._identities.of(event), None)
+        if work is not None:
+            del self._by_key[work.key][work]
+        if work and work.outcomes and _takes_copies(event):
+            self._owed[subject] = work.outcomes[::-1]
+            for outcome in work.outcomes:
+                heapq.heappush(self._due, (self._rank[outcome], outcome, subject))
+        elif event.data.get("reused"):
+            self._owed[subject] = [_LOST]
+            heapq.heappush(self._due, (-1, _LOST, subject))
+
+    def adopt(self, commands: list[Event]) -> list[Event]:
+        """The commands as they should be recorded. Nothing is claimed until they are."""
+        candidates: dict[Hashable, Iterator[PriorWork]] = {}
+        renamed: dict[str | None, str | None] = {}
+        adopted = []
+        for command in commands:
+            if command.subject in renamed:
+                command = evolve(command, subject=renamed[command.subject])
+            elif command.type in CREATING and self._unclaimed:
+                key = key_of(command)
+                if key not in candidates:
+                    candidates[key] = iter(self._by_key.get(key, ()))
+                if work := next(candidates[key], None):
+                    offered, command = command.subject, self._inherit(command, work)
+                    renamed[offered] = command.subject
+            if command.type == "hook_created" and self._held_by_earlier_run(command.data["token"]):
+                command = evolve(command, data=command.data | {"force": True})
+            adopted.append(command)
+        return adopted
+
+    def _inherit(self, command: Event, work: PriorWork) -> Event:
+        before = work.created
+        if command.type == "hook_created":
+            kept = {"token": before.data["token"], "time": time_of(before)}
+            return evolve(command, data=command.data | kept)
+        data: dict[str, Any] = {}
+        if work.outcomes and work.outcomes[-1].type != "child_started":
+            data["reused"] = True
+        if command.type == "child_created":
+            data["run_id"] = before.data["run_id"]
+            if "reused" not in data and not work.refused:
+                data |= self._unfinished_child(before.data)
+        elif command.type == "step_created" and not data:
+            self._carry_checkpoint(str(before.subject))
+        return evolve(command, subject=before.subject, data=command.data | data)
+
+    def _unfinished_child(self, before: dict[str, Any]) -> dict[str, Any]:
+        """Wait for the same run if it has completed or still may; otherwise retry it."""
+        run = self._ledger.run(before["run_id"]) or self._ledger.run(before.get("retry_of", ""))
+        if run is None:
+            return {}
+        while later := self._ledger.run(run.retried_as or ""):
+            run = later
+        last = run
+        while later := self._ledger.run(last.continued_as or ""):
+            last = later
+        going = before.get("detached") and last.live and last.status is not RunStatus.STALLED
+        if going or last.status is RunStatus.COMPLETED:
+            return {"run_id": run.id}
+        return {"run_id": new_id("wrun"), "retry_of": last.id}
+
+    def _carry_checkpoint(self, step_id: str) -> None:
+        for run in self._earlier:
+            if saved := self._ledger.get(Checkpoint, run.id, step_id):
+                # Staged ahead of the step: if that is never recorded, nothing reads this.
+                with self._ledger.change(self._run_id) as draft:
+                    draft.put(evolve(saved, run_id=self._run_id))
+                return
+
+    def _held_by_earlier_run(self, token: str) -> bool:
+        """A retained token passes to the holder's retry, even one that reuses nothing."""
+        held = self._ledger.get(Token, token)
+        run = self._ledger.run(held.run_id) if held else None
+        while run and run.retried_as:
+            if run.retried_as == self._run_id:
+                return True
+            run = self._ledger.run(run.retried_as)
+        return False
+
+    def with_last_payloads(self, commands: list[Event]) -> list[Event]:
+        """Put what a hook is still owed ahead of its disposal, after which nothing can be added."""
+        merged: list[Event] = []
+        for command in commands:
+            if command.type == "hook_disposed":
+                subject = str(command.subject)
+                for outcome in reversed(self._owed.get(subject, ())):
+                    merged.append(_copy(self._ledger.event(outcome.run_id, outcome.slot), subject))
+            merged.append(command)
+        return merged
+
+    async def next_copies(self) -> list[Event]:
+        """The oldest outcome that is owed, and those that followed it with none between.
+
+        They are handed out once: if they are not then recorded, discard this object.
+        """
+        copies: list[Event] = []
+        size, previous = 0, None
+        while self._due and len(copies) < EVENTS_PER_TURN and size < _BYTES_PER_COPY:
+            rank, outcome, subject = self._due[0]
+            # It is not owed if it was copied before a restart, or its subject was cancelled.
+            owed = self._owed.get(subject)
+            if owed and outcome >= owed[-1]:
+                if previous is not None and rank != previous + 1:
+                    break
+                if outcome is _LOST:
+                    raise Refused(f"the run that held the outcome of {subject} has been removed")
+                event = self._ledger.event(outcome.run_id, outcome.slot)
+                size += len(event.payload or b"")
+                copies.append(await self._ledger.spill(self._run_id, _copy(event, subject)))
+                previous = rank
+            heapq.heappop(self._due)
+        return copies
+
+
+_LOST = PriorOutcome(0, 0, "", "")
+_ENDS = frozenset(
+    {"step_cancelled", "wait_cancelled", "wait_completed", "hook_disposed", "hook_taken"}
+    | {"child_started", "child_failed", "child_completed"}
+)
+
+
+def _takes_copies(created: Event) -> bool:
+    """A detached child that is still the same run keeps the time of its start."""
+    if created.data.get("detached"):
+        return "retry_of" not in created.data
+    return created.type == "hook_created" or "reused" in created.data
+
+
+def _copy(event: Event, subject: str) -> Event:
+    data = event.data | {"time": time_of(event)}
+    if event.type == "step_completed":
+        data = {"execution": 0, "time": data["time"]}
+    return Event(event.type, subject, data, event.payload)
+
+
+def append_copies(draft: RunTransaction, copies: list[Event]) -> None:
+    """Something from outside may have ended a subject while its copy was being made."""
+    for copy in copies:
+        kind = rules.subject_class(copy)
+        assert kind
+        subject = draft.get(kind, *rules.subject_key(kind, draft.run_id, str(copy.subject)))
+        started = copy.type == "child_started" and isinstance(subject, Child) and subject.started
+        if subject and subject.ended_at is None and not started:
+            draft.append(copy)

@@ -1,0 +1,1 @@
+"""Running steps in the pool of workers."""

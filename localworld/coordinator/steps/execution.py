@@ -1,0 +1,238 @@
+"""One execution of a step in a worker, its hard limits, and the event that its end amounts to."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
+
+from localworld.coordinator.log import Source
+from localworld.coordinator.queue.deliveries import backoff
+from localworld.coordinator.steps.pool import PoolWorker
+from localworld.coordinator.tasks import Promise
+from localworld.errors import Failure
+from localworld.ipc.frames import Message
+from localworld.ipc.reactor import Reactor, Timer
+from localworld.model.events import (
+    DEFAULT_BACKOFF_SECONDS,
+    DEFAULT_RETRIES,
+    Event,
+    FailureKind,
+    Usage,
+)
+from localworld.model.records import Delivery, Step
+from localworld.units import LONGEST_SECONDS, show_duration, show_size
+from localworld.workers.protocol import LEASE_ENDED, Exit
+
+_MEASURE_SECONDS = 0.05
+
+
+class Resources(NamedTuple):
+    """What a step takes of the pool."""
+
+    slots: int
+    memory_bytes: int
+
+
+class Stop(Enum):
+    """Why an execution ends without an outcome of its own."""
+
+    UNWANTED = "its step was cancelled, or its run has ended"
+    SHUTDOWN = "the coordinator is closing"
+    TIMEOUT = "it took too long"
+    MEMORY = "it took too much memory"
+    BYSTANDER = "its worker had to go, or never came free, for what another step did"
+    SUSPECT = "the I/O worker died, and any of its steps may be the cause"
+
+
+class Placement(Protocol):
+    member: PoolWorker
+    shared: bool
+
+    def enter(self, execution: "StepExecution") -> None: ...
+
+    def halt(self, execution: "StepExecution") -> None: ...
+
+    def leave(self, execution: "StepExecution") -> None: ...
+
+
+class StepExecution:
+    seat: Placement  # these two are set by `place`
+    member: PoolWorker
+
+    def __init__(
+        self,
+        task: int,
+        delivery: Delivery,
+        step: Step,
+        share: Resources,
+        reactor: Reactor,
+        on_ask: Callable[["StepExecution", Message], None],
+    ) -> None:
+        self.task = task
+        self.delivery = delivery
+        self.step = step
+        self.share = share
+        self.seated = True  # it has a seat or waits for one, and its end is not staged yet
+        self.placed = False
+        self.has_worker = False
+        self.failed_syncs = 0  # how many the World had seen when it was sent
+        self.sync_problem: str | None = None
+        self.instant = False  # its like have ended within a moment
+        self.recorded = False  # its start is durable
+        self.called: Promise[None] = Promise()  # it has been placed, or is not going to be
+        self.sent = False
+        self.checkpointed = False
+        self.stop: Stop | None = None
+        self.progress: list[float] | None = None
+        self.outcome: Message = {}
+        self.exit: Exit | None = None
+        self.ended: Promise[None] = Promise()
+        self._reactor = reactor
+        self._on_ask = on_ask
+        self._began = reactor.clock.monotonic()
+        self._timers: dict[Stop, Timer] = {}
+        self._inherited_bytes = 0  # what earlier steps left in the worker
+        self._peak_bytes = 0
+
+    def place(self, seat: Placement) -> None:
+        self.seat, self.member, self.placed = seat, seat.member, True
+        self.has_worker = True
+        seat.enter(self)
+        self.called.resolve(None)
+
+    @property
+    def seconds(self) -> float:
+        return self._reactor.clock.monotonic() - self._began
+
+    @property
+    def stack(self) -> str:
+        """Where it was when it was stopped or crashed, if that is known."""
+        return self.outcome.get("stack") or (self.exit.stack if self.exit else "")
+
+    def send(self, message: Message) -> None:
+        self.sent = True
+        self._began = self._reactor.clock.monotonic()
+        if timeout := self.step.options.get("timeout"):
+            self._timers[Stop.TIMEOUT] = self._reactor.later(timeout, self._time_out)
+        if self.share.memory_bytes:
+            if self.member.steps:
+                self._inherited_bytes = (self.member.worker.memory() or 0) - self.member.fresh_bytes
+            self._timers[Stop.MEMORY] = self._reactor.later(_MEASURE_SECONDS, self._measure)
+        self.member.worker.send(message)
+
+    def halt(self, why: Stop) -> None:
+        if self.stop is None and not self.ended.done:
+            self.stop = why
+            self.called.resolve(None)
+            if self.sent:
+                self.seat.halt(self)
+
+    def _time_out(self) -> None:
+        self.halt(Stop.TIMEOUT)
+
+    def _measure(self) -> None:
+        if self._overruns(self.member.worker.memory(self.share.memory_bytes) or 0):
+            self.halt(self._blame_for_memory())
+            self._reactor.later(_MEASURE_SECONDS, self.member.worker.kill)  # no grace to grow in
+        else:
+            self._timers[Stop.MEMORY] = self._reactor.later(_MEASURE_SECONDS, self._measure)
+
+    def _overruns(self, resident_bytes: int) -> bool:
+        self._peak_bytes = max(self._peak_bytes, resident_bytes)
+        return self._peak_bytes > self.share.memory_bytes
+
+    def _blame_for_memory(self) -> Stop:
+        room = self.share.memory_bytes - self.member.fresh_bytes  # what a new worker would offer
+        crowded = self._inherited_bytes > room / 2 > 0
+        return Stop.BYSTANDER if crowded else Stop.MEMORY
+
+    def on_message(self, message: Message) -> None:
+        if message["op"] == "ask":
+            self._on_ask(self, message)
+        elif message["op"] == "progress":
+            self.progress = [message["done"], message["total"]]
+        elif self.stop is Stop.MEMORY:
+            pass
+        elif self._peaked_between_looks(message):
+            self.outcome = {"usage": message["usage"]}
+            self.halt(Stop.MEMORY)
+        else:
+            self.outcome = message
+            if self.stop is None or self.seat.shared:  # otherwise its processes must be dead first
+                self._end()
+
+    def _peaked_between_looks(self, outcome: Message) -> bool:
+        if self.stop or not self.share.memory_bytes:
+            return False
+        overran = self._overruns(outcome["usage"].get("peak_bytes", 0))
+        return overran and self._blame_for_memory() is Stop.MEMORY
+
+    def on_exit(self, exit: Exit) -> None:
+        self.exit = exit
+        if exit.cause == LEASE_ENDED:
+            self.stop = self.stop or Stop.SHUTDOWN
+        self._end()
+
+    def _end(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+        self.ended.resolve(None)
+
+    def source(self, message: Message) -> Source:
+        return Source(self.step.run_id, self.step.name, self.step.id)
+
+    def activity(self) -> list[Message]:
+        step = self.step
+        about = {"run_id": step.run_id, "step_id": step.id, "name": step.name}
+        return [about | {"seconds": self.seconds, "progress": self.progress}]
+
+    def ending(self) -> Event:
+        outcome = self.outcome
+        # What comes back after a stop may be partial: the signal can cut the step's work short.
+        if "result" in outcome and self.stop is None:
+            if self.sync_problem:
+                unsynced = Failure(type_name="Unavailable", message=self.sync_problem)
+                return self._failure("error", unsynced)
+            return self._event("step_completed", outcome["result"])
+        if self.stop is Stop.TIMEOUT:
+            limit = show_duration(self.step.options["timeout"])
+            return self._killed("timeout", "StepTimedOut", f"it ran past its timeout of {limit}")
+        if self.stop is Stop.MEMORY:
+            used, limit = show_size(self._peak_bytes), show_size(self.share.memory_bytes)
+            return self._killed(
+                "memory", "StepOutOfMemory", f"it used {used}; its limit is {limit}"
+            )
+        if self.stop is Stop.BYSTANDER or "alone" in outcome:
+            return self._event("step_interrupted", blameless=True)
+        if self.stop is Stop.UNWANTED and self.stack:
+            where = Failure(type_name="Cancelled", message="it was stopped", traceback=self.stack)
+            return self._event("step_interrupted", error=where)
+        if self.stop or not self.sent:
+            return self._event("step_interrupted")
+        if "stall" in outcome:
+            return self._event("step_interrupted", stalled=True)
+        if "error" in outcome:
+            return self._failure("error", outcome["error"])
+        assert self.exit
+        return self._killed("crash", "WorkerCrashed", f"the worker died: {self.exit.cause}")
+
+    def _killed(self, kind: FailureKind, type_name: str, message: str) -> Event:
+        error = Failure(type_name=type_name, message=message, traceback=self.stack)
+        return self._failure(kind, error)
+
+    def _failure(self, kind: FailureKind, error: Failure) -> Event:
+        step = self.step
+        if self.outcome.get("fatal") or step.attempt > step.options.get("retries", DEFAULT_RETRIES):
+            return self._event("step_failed", error=error, kind=kind, attempts=step.attempt)
+        usual = backoff(step.attempt, step.options.get("backoff", DEFAULT_BACKOFF_SECONDS))
+        delay = min(self.outcome.get("retry_after", usual), LONGEST_SECONDS)
+        return self._event("step_retrying", error=error, retry_at=self._reactor.clock.now() + delay)
+
+    def _event(self, type: str, payload: bytes | None = None, **data: Any) -> Event:
+        usage: Usage | None = self.outcome.get("usage")
+        if usage is None:
+            usage = self.exit.usage.copy() if self.exit and not self.seat.shared else {}
+            usage["wall_seconds"] = round(self.seconds, 6)
+        if self._peak_bytes > usage.get("peak_bytes", 0):
+            usage["peak_bytes"] = self._peak_bytes
+        data |= {"execution": self.step.execution, "usage": usage}
+        return Event(type, self.step.id, data, payload)

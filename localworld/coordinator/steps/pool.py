@@ -1,0 +1,263 @@
+"""The workers: keeps their number up, and passes their messages to whoever is using them."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from localworld.config import Config
+from localworld.coordinator import log
+from localworld.coordinator.queue.deliveries import backoff
+from localworld.coordinator.tasks import Promise
+from localworld.errors import AppError, Unavailable
+from localworld.ipc.frames import Message
+from localworld.ipc.reactor import Reactor, Timer
+from localworld.system import available_cpus, available_memory
+from localworld.units import size_in_bytes
+from localworld.workers.protocol import Exit, Launcher, Role, Worker
+
+_BACKOFF_SECONDS = (0.1, 10.0)
+_SHARED_HOLD_SECONDS = 0.05
+
+
+class WorkerHandler(Protocol):
+    """What a worker is being used for."""
+
+    def on_message(self, message: Message) -> None: ...
+
+    def on_exit(self, exit: Exit) -> None: ...
+
+    def source(self, message: Message) -> log.Source:
+        """Whose log record this is. Output, which has no fields, is an empty message."""
+
+    def activity(self) -> list[Message]: ...
+
+
+@dataclass(eq=False)
+class PoolWorker:
+    worker: Worker
+    ready: bool = False
+    leaving: bool = False
+    tenant: WorkerHandler | None = None
+    problem: str | None = None  # why it could not load the app
+    steps: int = 0
+    fresh_bytes: int = 0  # its size with the app loaded, before any step
+    retiring: bool = False  # it leaves in good order once its steps have ended
+    held_for: log.Source | None = None  # whose backlog in the log its output waits for
+    trial: Promise[Message] | None = None  # set while it is no part of the pool yet
+
+
+class Pool:
+    def __init__(
+        self,
+        reactor: Reactor,
+        launcher: Launcher,
+        config: Config,
+        on_workflow_worker: Callable[[PoolWorker, Message], None],
+        on_problem: Callable[[str], None],
+    ) -> None:
+        self.size = size = available_cpus() if config.workers is None else max(1, config.workers)
+        self.memory_bytes = size_in_bytes("memory", config.memory or available_memory())
+        self.isolated = launcher.isolated
+        self._most_steps = config.max_worker_steps
+        self._most_bytes = config.max_worker_memory and size_in_bytes("", config.max_worker_memory)
+        self._io: PoolWorker | None = None
+        self.members: dict[Worker, PoolWorker] = {}
+        self.idle: list[PoolWorker] = []  # step workers; the last has the warmest caches
+        self.problems: dict[Role, str] = {}
+        self._reactor = reactor
+        self.launcher = launcher
+        self._on_workflow_worker = on_workflow_worker
+        self._on_problem = on_problem
+        self._wanted = {Role.WORKFLOW: 1, Role.STEP: size}
+        self._failures = 0
+        self._retry: Timer | None = None
+        self.log = log.Log()
+        self.on_closed: list[Callable[[], object]] = [self.log.writer.close]
+
+    def replenish(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        self._retry = None
+        present = Counter(member.worker.role for member in self._staying())
+        for role, wanted in self._wanted.items():
+            for _ in range(wanted - present[role]):
+                try:
+                    worker = self.launcher.launch(role, self)
+                except OSError as error:
+                    return self._failed(role, f"cannot start a worker: {error}")
+                self.members[worker] = PoolWorker(worker)
+        return None
+
+    def _staying(self) -> list[PoolWorker]:
+        return [one for one in self.members.values() if not (one.leaving or one.trial)]
+
+    def _refill(self) -> None:
+        if self._retry is None:
+            self.replenish()
+
+    def io_worker(self) -> PoolWorker | None:
+        """It is started when it is first asked for."""
+        if self._io and not self._io.leaving:
+            return self._io
+        self.want(Role.IO)
+        self._refill()  # one that retires may go on with its last steps for hours
+        return None
+
+    def want(self, role: Role) -> None:
+        """Keep one worker of this role from now on."""
+        if self._wanted and role not in self._wanted:
+            self._wanted[role] = 1
+            self._refill()
+
+    def do_without(self, role: Role) -> None:
+        if self._wanted.pop(role, None):
+            self.problems.pop(role, None)
+            for member in self._staying():
+                if member.worker.role is role:
+                    self.dismiss(member, member.worker.kill)
+
+    def launch_on_trial(self, role: Role, launcher: Launcher) -> PoolWorker:
+        try:
+            worker = launcher.launch(role, self)
+        except OSError as error:
+            raise Unavailable(f"cannot start a worker: {error}") from None
+        self.members[worker] = PoolWorker(worker, trial=Promise())
+        return self.members[worker]
+
+    def replace_all(self, tried: dict[PoolWorker, Message], launcher: Launcher) -> None:
+        """Take in those that passed their trial, and retire the others between steps."""
+        if not self._wanted or any(member.leaving for member in tried):
+            raise Unavailable("the reload was cut short by a shutdown, or a new worker's death")
+        self.launcher.close()
+        self.launcher = launcher
+        for member in self._staying():
+            if member.worker.role.runs_workflows or not member.ready:
+                self.dismiss(member, member.worker.kill)
+            else:
+                self._retire(member)
+        for member, greeting in tried.items():
+            member.trial = None
+            self._on_ready(member, greeting)
+        self.replenish()
+
+    def freeze(self) -> None:
+        """Start no more workers."""
+        self._wanted = {}
+        self._close_if_empty()
+
+    def _close_if_empty(self) -> None:
+        if not (self._wanted or self.members):
+            for close in self.on_closed:
+                close()
+
+    def after_step(self, member: PoolWorker) -> None:
+        member.steps += 1
+        self._release_output(member, member.held_for)
+        if member.retiring or (not member.leaving and self._is_worn(member)):
+            self._retire(member)
+        elif not member.leaving and member.worker.role is Role.STEP:
+            self.idle.append(member)
+
+    def _is_worn(self, member: PoolWorker) -> bool:
+        if self._most_steps and member.steps >= self._most_steps:
+            return True
+        return bool(self._most_bytes and (member.worker.memory() or 0) > int(self._most_bytes))
+
+    def _retire(self, member: PoolWorker) -> None:
+        member.retiring = True
+        self.dismiss(member, (lambda: None) if member.tenant else member.worker.retire)
+
+    def dismiss(self, member: PoolWorker, how: Callable[[], None]) -> None:
+        member.leaving = True
+        if member in self.idle:
+            self.idle.remove(member)
+        how()
+
+    def status(self) -> list[Message]:
+        workers = []
+        for member in self.members.values():
+            steps = member.tenant.activity() if member.tenant else []
+            state = "busy" if steps else "idle" if member.ready else "starting"
+            about = {"pid": member.worker.pid, "role": member.worker.role.value}
+            workers.append(
+                about | {"state": "stopping" if member.leaving else state, "steps": steps}
+            )
+        return workers
+
+    def on_message(self, worker: Worker, message: Message) -> None:
+        member, op = self.members[worker], message["op"]
+        if op == "log":
+            source = member.tenant.source(message) if member.tenant else log.Source()
+            text, level = message["message"], message["level"]
+            if level is None:
+                self.log.printed(source, text)
+            elif self.log.logged(source, text, level) and worker.role is Role.STEP:
+                self._hold_output(member, source)
+        elif op == "broken":
+            member.problem = message["message"]
+        elif op == "ready":
+            member.ready = True
+            if member.trial:
+                member.trial.resolve(message)
+            elif not member.leaving:
+                self._on_ready(member, message)
+        elif member.tenant:
+            member.tenant.on_message(message)
+
+    def _on_ready(self, member: PoolWorker, greeting: Message) -> None:
+        role = member.worker.role
+        self.problems.pop(role, None)
+        if not self.problems:
+            self._failures = 0
+        if role.runs_workflows:
+            self._on_workflow_worker(member, greeting)
+        elif role is Role.IO:
+            self._io = member
+        else:
+            member.fresh_bytes = member.worker.memory() or 0
+            self.idle.append(member)
+
+    def on_output(self, worker: Worker, lines: str) -> None:
+        member = self.members[worker]
+        source = member.tenant.source({}) if member.tenant else log.Source()
+        if self.log.printed(source, lines):
+            self._hold_output(member, source)
+
+    def _hold_output(self, member: PoolWorker, source: log.Source) -> None:
+        if member.held_for is None:
+            member.held_for = source
+            member.worker.hold_output(True)
+            release = partial(self._release_output, member, source)
+            if member.worker.role is Role.STEP and member.tenant:
+                self.log.writer.when_room(source, partial(self._reactor.post, release))
+            else:  # other runs need this worker, so it is only slowed, and may lose lines
+                self._reactor.later(_SHARED_HOLD_SECONDS, release)
+
+    def _release_output(self, member: PoolWorker, source: log.Source | None) -> None:
+        if source and member.held_for is source:
+            member.held_for = None
+            member.worker.hold_output(False)
+
+    def on_exit(self, worker: Worker, exit: Exit) -> None:
+        member = self.members.pop(worker)
+        expected = member.leaving
+        self.dismiss(member, lambda: member.tenant.on_exit(exit) if member.tenant else None)
+        if not member.ready and not expected:
+            crash = f"a worker died while it loaded the app: {exit.cause}\n{exit.stack}".rstrip()
+            if member.trial:
+                return member.trial.reject(AppError(member.problem or crash))
+            return self._failed(worker.role, member.problem or crash)
+        if not expected:
+            log.warn(log.Source(), f"{worker.role} worker {worker.pid} died: {exit.cause}")
+        self._close_if_empty()
+        return self._refill()
+
+    def _failed(self, role: Role, problem: str) -> None:
+        self._on_problem(problem)
+        self.problems[role] = problem
+        if self._retry is None:
+            self._failures += 1
+            delay = backoff(self._failures, _BACKOFF_SECONDS)
+            self._retry = self._reactor.later(delay, self.replenish)

@@ -1,0 +1,45 @@
+"""Refuses a payload that does not fit its hook's type. Only the workflow's code knows that type."""
+
+from collections.abc import Awaitable, Callable
+
+from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.workflows.activations import Activations
+from localworld.coordinator.workflows.worker_link import WorkerLost
+from localworld.errors import InvalidInput, Unavailable, rebuild
+from localworld.model.records import Hook
+
+Check = Callable[[str, bytes], Awaitable[None]]  # takes the ID of a typed hook, and a payload
+
+
+async def require_fit(ledger: Ledger, check: Check, hook: Hook | None, payload: bytes) -> None:
+    # A placeholder goes by the hook of the run before, whose token the code will claim again.
+    while hook and hook.reserved:
+        hook = ledger.get(Hook, hook.follows) if hook.follows else None
+    if hook and hook.typed:
+        await check(hook.id, payload)
+
+
+async def check_in_worker(
+    ledger: Ledger, activations: Activations, hook_id: str, payload: bytes
+) -> None:
+    """Raises `InvalidInput`, or `Unavailable` if the run cannot be replayed up to the hook."""
+    while (hook := ledger.get(Hook, hook_id)) and (run := ledger.run(hook.run_id)):
+        worker = await activations.load(run, hook.slot)
+        if worker is None:
+            raise Unavailable(
+                f"the payload was not taken, since its type cannot be checked: run {run.id} "
+                "does not replay on the code that is being served. Send it again once it does"
+            )
+        replay = worker.live.get(run.id)
+        question = {"op": "fit", "run_id": run.id, "hook_id": hook.id, "payload": payload}
+        try:
+            answer = await worker.link.ask(question)
+        except WorkerLost as lost:
+            if lost.exit:
+                raise InvalidInput(f"the worker died of this payload: {lost.exit.cause}") from None
+            continue
+        if "error" in answer:
+            raise rebuild(answer["error"])
+        # A run that is in memory and does not know the hook has let go of it.
+        if answer["known"] or worker.live.get(run.id) is replay:
+            return

@@ -1,0 +1,104 @@
+"""Which runs the workflow worker holds, and which of their events it has yet to see."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from localworld.backends.interface import Commit
+from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.run_retry.reuse import Reuse
+from localworld.coordinator.workflows.large_results import LARGE_BYTES
+from localworld.ipc.frames import Message
+from localworld.model.events import WAKING, Event
+from localworld.model.records import Run, evolve
+
+CAPACITY = 2000
+_EVENTS_PER_MESSAGE = 2000
+_BYTES_PER_MESSAGE = LARGE_BYTES  # so that a large result is the last event of its message
+
+
+def _replayed(event: Event) -> bool:
+    return event.command or event.type in WAKING or event.slot == 1
+
+
+@dataclass
+class LiveRun:
+    epoch: int
+    known: int = 0  # events up to this slot were sent, are in `unsent`, or do not matter
+    unsent: list[Event] = field(default_factory=list)
+    inheritance: Reuse | None = None  # of a retry, once it has been read
+
+    def has_news(self, run: Run) -> bool:
+        return self.known < run.event_count or any(event.type in WAKING for event in self.unsent)
+
+
+class LiveRuns:
+    def __init__(self, ledger: Ledger, on_evicted: Callable[[str], None]) -> None:
+        self._ledger = ledger
+        self._on_evicted = on_evicted
+        self._runs: OrderedDict[str, LiveRun] = OrderedDict()
+        self._epochs = itertools.count(1)
+        ledger.on_staged.append(self._on_staged)
+
+    def get(self, run_id: str) -> LiveRun | None:
+        return self._runs.get(run_id)
+
+    def evict(self, run_id: str) -> None:
+        if self._runs.pop(run_id, None):
+            self._on_evicted(run_id)
+
+    def evict_all(self) -> None:
+        for run_id in list(self._runs):
+            self.evict(run_id)
+
+    def _on_staged(self, commit: Commit) -> None:
+        if commit.run is None:
+            return
+        if not commit.run.live:
+            self.evict(commit.run_id)
+        elif (live := self._runs.get(commit.run_id)) and live.known == commit.expected:
+            live.known = commit.run.event_count
+            for event in commit.events:
+                if event.command:  # the worker made it, and has no need of its payload
+                    live.unsent.append(evolve(event, payload=None, blob=None))
+                elif event.type in WAKING:
+                    live.unsent.append(event)
+
+    def has_sent(self, run_id: str, slot: int) -> bool:
+        live = self._runs.get(run_id)
+        return bool(
+            live and live.known >= slot and not (live.unsent and live.unsent[0].slot <= slot)
+        )
+
+    def next_activation(self, run: Run, last_slot: int | None = None) -> Message:
+        """With `last_slot`, it brings the run no further than that and asks for no commands."""
+        live = self._runs.get(run.id)
+        if live is None:
+            if len(self._runs) >= CAPACITY:
+                self.evict(next(iter(self._runs)))
+            live = self._runs[run.id] = LiveRun(next(self._epochs))
+        self._runs.move_to_end(run.id)
+        if live.known < run.event_count and len(live.unsent) < _EVENTS_PER_MESSAGE:
+            last = min(run.event_count, live.known + _EVENTS_PER_MESSAGE)
+            live.unsent += filter(_replayed, self._ledger.events(run.id, live.known + 1, last))
+            live.known = last
+        events: list[Event] = []
+        size = 0
+        for event in live.unsent[:_EVENTS_PER_MESSAGE]:
+            if last_slot and event.slot > last_slot:
+                break
+            events.append(self._ledger.backend.with_payload(run.id, event))
+            size += len(events[-1].payload or b"")
+            if size > _BYTES_PER_MESSAGE:
+                break
+        del live.unsent[: len(events)]
+        return {
+            "op": "activate",
+            "run_id": run.id,
+            "epoch": live.epoch,
+            "events": events,
+            "commands": run.commands,
+            "patches": run.patches,
+            "partial": bool(last_slot or live.unsent) or live.known < run.event_count,
+        }

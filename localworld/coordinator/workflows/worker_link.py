@@ -1,0 +1,141 @@
+"""Questions to the workflow worker, which answers them in order."""
+
+from collections import deque
+from collections.abc import Callable
+
+from localworld.backends.interface import Commit
+from localworld.coordinator.log import Source
+from localworld.coordinator.steps.pool import PoolWorker
+from localworld.coordinator.tasks import Promise
+from localworld.coordinator.workflows import quarantine
+from localworld.errors import Unavailable
+from localworld.ipc.frames import Message
+from localworld.ipc.reactor import Reactor
+from localworld.workers.protocol import Exit
+
+_TICK_SECONDS = 0.25
+_EVICTION_SECONDS = 0.05
+
+
+class WorkerLost(Exception):
+    """The worker died before it answered. `exit` is set if it was busy with this question."""
+
+    def __init__(self, exit: Exit | None, *, patience: float | None = None) -> None:
+        self.exit = exit
+        self.patience = patience  # if it was stopped for taking longer than this many seconds
+
+
+class WorkflowLink:
+    def __init__(self, reactor: Reactor, *, isolated: bool) -> None:
+        """Only a worker in a process of its own is timed: a debugger may be holding a thread."""
+        self._reactor = reactor
+        self._isolated = isolated
+        self._ticking = False
+        self._evicted: dict[str, None] = {}  # runs that the worker is yet to forget
+        self._ended: set[object] = set()  # runs that no longer deserve the worker's time
+        self._ticks = 0  # since the last answer
+        self._exceeded: float | None = None  # the patience that the worker is being stopped for
+        # The seconds that an activation may take, given whether other questions wait behind it.
+        self.patience: Callable[[bool], float] = lambda _: quarantine.PATIENCE_SECONDS
+        self.member: PoolWorker | None = None
+        self.app: Message = {"workflows": []}  # the latest worker's `Ready`
+        self.workflows: dict[str, Message] = {}
+        self._questions: deque[tuple[Message, Promise[Message]]] = deque()
+        self._attached: Promise[None] = Promise()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._questions)
+
+    def attach(self, member: PoolWorker, ready: Message) -> None:
+        if self.member:
+            self.member.tenant = None
+            self._drop_questions(None)
+        self.member, member.tenant = member, self
+        self.app = ready
+        self.workflows = {spec["name"]: spec for spec in ready["workflows"]}
+        self._attached.resolve(None)
+
+    def catalog(self) -> dict[str, Message]:
+        return self.workflows
+
+    def give_up(self, problem: str) -> None:
+        """No worker is to be expected soon."""
+        if self.member is None:
+            self._attached.reject(Unavailable(f"the app does not load: {problem}"))
+            self._attached = Promise()
+
+    async def attached(self) -> None:
+        while self.member is None:
+            await self._attached
+
+    def evict(self, run_id: str) -> None:
+        """The worker hears of many at once, and before any question about one of them."""
+        if not self._evicted:
+            self._reactor.later(_EVICTION_SECONDS, self._send_evictions)
+        self._evicted[run_id] = None
+
+    def _send_evictions(self) -> None:
+        if self._evicted and self.member:
+            self.member.worker.send({"op": "evict", "run_ids": list(self._evicted)})
+        self._evicted.clear()
+
+    def ask(self, message: Message) -> Promise[Message]:
+        answer: Promise[Message] = Promise()
+        if self.member:
+            if message.get("run_id") in self._evicted:
+                self._send_evictions()
+            self._questions.append((message, answer))
+            self.member.worker.send(message)
+            if self._isolated and not self._ticking:
+                self._ticking = True
+                self._reactor.later(_TICK_SECONDS, self._tick)
+        else:
+            answer.reject(WorkerLost(None))
+        return answer
+
+    def on_durable(self, commit: Commit) -> None:
+        if self._ticking and commit.run and not commit.run.live:
+            self._ended.add(commit.run_id)
+
+    def _tick(self) -> None:
+        """Counts turns and not time, so that a pause of the coordinator's is not the worker's."""
+        self._ticking = self.busy
+        self._ended &= {question.get("run_id") for question, _ in self._questions}
+        if self.member and self.busy:
+            self._ticks += 1
+            question, patience = self._questions[0][0], quarantine.PATIENCE_SECONDS
+            if question.get("run_id") in self._ended:
+                patience = quarantine.SHORT_PATIENCE_SECONDS
+            elif question["op"] == "activate":
+                patience = self.patience(len(self._questions) > 1)
+            if self._exceeded is None and self._ticks * _TICK_SECONDS > patience:
+                self._exceeded, self.member.leaving = patience, True
+                # Only a stall shows the stack, for which `stop` gives the worker time.
+                final = patience >= quarantine.PATIENCE_SECONDS
+                self.member.worker.stop() if final else self.member.worker.kill()
+            self._reactor.later(_TICK_SECONDS, self._tick)
+
+    def on_message(self, message: Message) -> None:
+        if self._exceeded is not None:
+            return  # it is being stopped, and this question takes the blame
+        self._ticks = 0
+        self._questions.popleft()[1].resolve(message)
+
+    def on_exit(self, exit: Exit) -> None:
+        self.member = None
+        self._attached = Promise()
+        self._drop_questions(exit)
+
+    def _drop_questions(self, exit: Exit | None) -> None:
+        for position, (_, answer) in enumerate(self._questions):
+            answer.reject(WorkerLost(None if position else exit, patience=self._exceeded))
+        self._questions.clear()
+        self._ticks, self._exceeded = 0, None
+
+    def source(self, message: Message) -> Source:
+        asked = self._questions[0][0] if self._questions else {}
+        return Source(message.get("run_id") or asked.get("run_id"))
+
+    def activity(self) -> list[Message]:
+        return []

@@ -1,0 +1,99 @@
+"""The workflow workers, the runs that each has in memory, and which of them a run belongs to."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.steps.pool import Pool, PoolWorker
+from localworld.coordinator.workflows.large_results import is_large_result, send_ahead
+from localworld.coordinator.workflows.live_runs import LiveRuns
+from localworld.coordinator.workflows.quarantine import Quarantine
+from localworld.coordinator.workflows.worker_link import WorkflowLink
+from localworld.ipc.frames import Message
+from localworld.ipc.reactor import Reactor
+from localworld.workers.protocol import Role
+
+
+@dataclass(eq=False)
+class WorkflowWorkerState:
+    role: Role
+    link: WorkflowLink
+    live: LiveRuns
+
+    @property
+    def ready(self) -> bool:
+        return self.link.member is not None and not self.link.member.leaving
+
+    async def activate(self, question: Message) -> Message | None:
+        """The answer, or None if the run was evicted meanwhile. Raises `WorkerLost`."""
+        run_id = question["run_id"]
+        sender = self.live.get(run_id)
+
+        def cached() -> bool:
+            return self.live.get(run_id) is sender
+
+        large = question["events"] and is_large_result(question["events"][-1])
+        if large and not await send_ahead(self.link, question, cached):
+            return None
+        answer = await self.link.ask(question)
+        return answer if cached() else None
+
+
+class WorkflowWorkers:
+    def __init__(self, ledger: Ledger, reactor: Reactor, pool: Pool, link: WorkflowLink) -> None:
+        self.quarantine = Quarantine()
+        self._ledger = ledger
+        self._reactor = reactor
+        self._pool = pool
+        self._workers: dict[Role, WorkflowWorkerState] = {}
+        self.usual = self._add(Role.WORKFLOW, link)
+        self.extra: list[
+            WorkflowWorkerState
+        ] = []  # those of the quarantine, once it has been needed
+        ledger.on_staged.append(self.quarantine.on_staged)
+
+    def _add(self, role: Role, link: WorkflowLink) -> WorkflowWorkerState:
+        link.patience = partial(self.quarantine.patience, role)
+        self._ledger.on_durable.append(link.on_durable)
+        self._workers[role] = WorkflowWorkerState(role, link, LiveRuns(self._ledger, link.evict))
+        return self._workers[role]
+
+    def of_run(self, run_id: str, workflow: str | None) -> WorkflowWorkerState:
+        """It may have yet to start. No other worker keeps the run."""
+        if not (self.extra or self.quarantine.in_force):
+            return self.usual
+        role = self.quarantine.role_for(run_id, workflow)
+        if role not in self._workers:
+            self.extra.append(self._add(role, WorkflowLink(self._reactor, isolated=True)))
+        self._pool.want(role)
+        for other in self._workers.values():
+            if other.role is not role:
+                other.live.evict(run_id)
+        return self._workers[role]
+
+    @property
+    def busy(self) -> bool:
+        return any(worker.link.busy for worker in self._workers.values())
+
+    def attach(self, member: PoolWorker, ready: Message) -> None:
+        worker = self._workers[member.worker.role]
+        worker.link.attach(member, ready)
+        worker.live.evict_all()
+
+    def give_up(self, problem: str) -> None:
+        for worker in self._workers.values():
+            worker.link.give_up(problem)
+
+    def retire_unneeded(self) -> None:
+        for worker in self.extra:
+            if not (self.quarantine.in_force or worker.link.busy):
+                self._pool.do_without(worker.role)
+
+    def forget(self, run_id: str) -> None:
+        self.quarantine.release(run_id)
+        for worker in self._workers.values():
+            worker.live.evict(run_id)
+
+    def evict_all(self) -> None:
+        for worker in self._workers.values():
+            worker.live.evict_all()

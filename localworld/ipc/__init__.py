@@ -1,0 +1,1 @@
+"""Messages between processes, and the loop that waits for them."""

@@ -1,0 +1,1 @@
+"""Operations that only read. They need a backend, and no coordinator."""

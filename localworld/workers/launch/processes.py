@@ -1,0 +1,261 @@
+"""Starts each worker as a fresh interpreter under a reaper, and is the coordinator's hold on it."""
+
+import copy
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from typing import IO, Self
+
+from localworld import system
+from localworld.ipc import descriptors
+from localworld.ipc.channel import Channel
+from localworld.ipc.frames import Message
+from localworld.ipc.reactor import Reactor
+from localworld.model.events import Usage
+from localworld.sdk.definitions import Runners
+from localworld.workers.conversation import Conversation
+from localworld.workers.launch import reaper
+from localworld.workers.launch.exits import describe_exit, users_frames
+from localworld.workers.launch.output import Output
+from localworld.workers.protocol import (
+    LEASE_ENDED,
+    LOG_ROOM,
+    STOP_GRACE_SECONDS,
+    Exit,
+    Listener,
+    Role,
+    Worker,
+)
+from localworld.workers.runtime.app import PACKAGE_FOLDER, Source, locate
+from localworld.workers.runtime.source_snapshot import Snapshot
+from localworld.workers.step import native_pools
+
+REPLAY_ENVIRONMENT = {"PYTHONHASHSEED": "0"}  # sets must iterate alike on every replay
+_LONGEST_DUMP_BYTES = 1 << 20
+_ORPHAN_POLL_SECONDS = 0.01
+_SIGNAL_SECONDS = 0.1  # by then, a stop has reached the worker
+
+# Our own modules load with the user's folders last on the path, where a random.py does no harm.
+_BOOTSTRAP = (
+    "import json, os, sys; "
+    "setup = json.loads(os.environ.pop('_LOCALWORLD_WORKER')); "
+    "sys.path += setup['bootstrap_path']; "
+    "from localworld.workers.runtime.main import main; "
+    "main(setup)"
+)
+
+
+class ProcessLauncher:
+    isolated = True
+
+    def __init__(self, reactor: Reactor, runners: Runners | str, lock_fd: int) -> None:
+        """Each reaper holds `lock_fd` open until its worker and all descendants are dead."""
+        self._reactor = reactor
+        self._lock_fd = lock_fd
+        self._folder = os.getcwd()
+        source: Source = runners if isinstance(runners, str) else locate(runners)
+        path = [os.path.abspath(entry) for entry in sys.path]
+        self._setup = {
+            "source": source,
+            "path": path,
+            "bootstrap_path": [*path, os.path.dirname(PACKAGE_FOLDER)],
+            "argv": list(sys.argv),
+            "descriptors": descriptors.USERS_LIMIT,
+        }
+        self._snapshot = _new_snapshot()
+
+    def with_new_code(self) -> Self:
+        launcher = copy.copy(self)
+        launcher._snapshot = _new_snapshot()
+        return launcher
+
+    def changed_files(self) -> list[str]:
+        return [os.path.relpath(path, self._folder) for path in self._snapshot.changed_files()]
+
+    def close(self) -> None:
+        if self._snapshot.fd >= 0:
+            os.close(self._snapshot.fd)
+            self._snapshot.fd = -1
+
+    def launch(self, role: Role, listener: Listener) -> Worker:
+        with ExitStack() as ours, ExitStack() as theirs:
+            pipe, their_pipe = _socket_pair(ours, theirs)
+            control, their_control = _socket_pair(ours, theirs)
+            output, their_output = os.pipe()
+            ours.callback(os.close, output)
+            theirs.callback(os.close, their_output)
+            stack = ours.enter_context(tempfile.TemporaryFile())
+
+            pools = native_pools.defaults(os.environ)
+            setup = {**self._setup, "pipe": their_pipe, "stack": stack.fileno(), "pools": [*pools]}
+            setup["snapshot"] = snapshot = self._snapshot.fd
+            environment = {**os.environ, **pools, "_LOCALWORLD_WORKER": json.dumps(setup)}
+            if role.runs_workflows:
+                environment |= REPLAY_ENVIRONMENT
+            settings = (os.getpid(), their_control, self._lock_fd, STOP_GRACE_SECONDS)
+            command = [sys.executable, "-I", "-S", reaper.__file__, *map(str, settings)]
+            command += [sys.executable, "-P", "-c", _BOOTSTRAP, role.value]
+
+            # The mask is inherited, and protects both processes while their interpreters start.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, reaper.SHUTDOWN_SIGNALS)
+            theirs.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=their_output,
+                stderr=their_output,
+                pass_fds=(their_pipe, their_control, stack.fileno(), self._lock_fd, snapshot),
+                cwd=self._folder,
+                env=environment,
+                start_new_session=True,
+            )
+            ours.pop_all()
+        return _ProcessWorker(self._reactor, role, listener, process, pipe, control, output, stack)
+
+
+def _new_snapshot() -> Snapshot:
+    with tempfile.TemporaryFile() as file:
+        return Snapshot(os.dup(file.fileno()))
+
+
+def _socket_pair(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, int]:
+    near, far = socket.socketpair()
+    far.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+    return ours.enter_context(near), theirs.enter_context(far).fileno()
+
+
+class _ProcessWorker:
+    def __init__(
+        self,
+        reactor: Reactor,
+        role: Role,
+        listener: Listener,
+        process: "subprocess.Popen[bytes]",
+        pipe: socket.socket,
+        control: socket.socket,
+        output: int,
+        stack: IO[bytes],
+    ) -> None:
+        self.role = role
+        self.pid: int | None = None
+        self._reactor = reactor
+        self._listener = listener
+        self._reaper = process
+        self._pipe = pipe
+        self._control = control
+        self._stack = stack
+        self._report = b""
+        self._conversation = Conversation(role)
+        self._spent = (0.0, 0)  # before this attempt: CPU seconds, and the largest child's bytes
+        self._peak_bytes = 0  # of the whole tree, as far as it was measured in this attempt
+        self._ordered: set[bytes] = set()
+        self._awaiting_room: list[int] = []  # the IDs of asks
+        self._read_this_turn = False
+        # A worker without its pipe is of no use. The grace lets a dying one show its own cause.
+        self._channel = Channel(reactor, pipe, self._on_message, self.retire)
+        self._output = Output(reactor, output, lambda lines: listener.on_output(self, lines))
+        control.setblocking(False)
+        reactor.watch(control.fileno(), self._on_report)
+
+    def send(self, message: Message) -> None:
+        self._conversation.sent(message)
+        self._channel.send(message)
+
+    def memory(self, limit: int | None = None) -> int | None:
+        if self._reaper.returncode is not None:
+            return 0
+        pids = system.descendants_of(self._reaper.pid)
+        size_bytes = system.resident_bytes(pids, limit)
+        if len(pids) == 1 or (limit is not None and size_bytes > limit):  # no page counted twice
+            self._peak_bytes = max(self._peak_bytes, size_bytes)
+        return size_bytes
+
+    def hold_output(self, held: bool) -> None:
+        self._output.hold(held)
+        while self._awaiting_room and not held:
+            self.send({"op": "answer", "id": self._awaiting_room.pop()})
+
+    def stop(self) -> None:
+        self._order(reaper.STOP)
+        self._reactor.later(_SIGNAL_SECONDS, self._output.read)  # room for its last words
+
+    def kill(self) -> None:
+        self._order(reaper.KILL)
+
+    def retire(self) -> None:
+        with suppress(OSError):
+            self._pipe.shutdown(socket.SHUT_WR)
+        self._order(reaper.RETIRE)
+
+    def _order(self, order: bytes) -> None:
+        if order not in self._ordered:
+            self._ordered.add(order)
+            with suppress(OSError):  # the reaper is gone, and reading will say so
+                self._control.send(order)
+
+    def _on_message(self, message: Message) -> None:
+        if self.pid is None:
+            self.pid = message["pid"]  # a greeting, which comes before anything else
+            return
+        if "spent" in message:
+            cpu_seconds, largest_bytes = message.pop("spent")
+            self._spent, self._peak_bytes = (float(cpu_seconds), int(largest_bytes)), 0
+        if message.get("method") == LOG_ROOM:
+            self._awaiting_room.append(int(message["id"]))
+            self.hold_output(self._output.held)
+            return
+        self._conversation.check(message)
+        if message["op"] not in ("log", "progress", "ask"):
+            self._output.drain()
+        elif not (self._output.held or self._read_this_turn):
+            # Once for all that arrived together: each system call may wait for the GIL.
+            self._read_this_turn = True
+            self._reactor.later(0, lambda: setattr(self, "_read_this_turn", False))
+            self._output.read()
+        self._listener.on_message(self, message)
+
+    def _on_report(self) -> None:
+        try:
+            data = self._control.recv(128)
+        except BlockingIOError:
+            return
+        except ConnectionError:  # it exited with an order unread
+            data = b""
+        self._report += data
+        if not data:
+            self._reactor.unwatch(self._control.fileno())
+            self._control.close()
+            self._finish()
+
+    def _finish(self) -> None:
+        if not self._report and system.kill_session(self._reaper.pid):  # the reaper was killed
+            self._reactor.later(_ORPHAN_POLL_SECONDS, self._finish)
+            return
+        reaper_code = self._reaper.wait()  # it is exiting: nothing else closes its socket
+        self._channel.read()
+        self._channel.close()
+        self._output.drain()
+        self._output.close()
+        with self._stack:
+            dump = os.pread(self._stack.fileno(), _LONGEST_DUMP_BYTES, 0)
+        usage = Usage()
+        if self._report:
+            code, cpu_seconds, largest, lease_ended = self._report.split()
+            cause = LEASE_ENDED if int(lease_ended) else describe_exit(int(code))
+            usage = self._last_usage(float(cpu_seconds), int(largest) * system.MAXRSS_UNIT_BYTES)
+        else:
+            cause = f"lost its parent process ({describe_exit(reaper_code)})"
+        self._listener.on_exit(self, Exit(cause, users_frames(dump), usage))
+
+    def _last_usage(self, cpu_seconds: float, largest_bytes: int) -> Usage:
+        usage = Usage(cpu_seconds=round(max(cpu_seconds - self._spent[0], 0), 6))
+        if largest_bytes == self._spent[1]:  # the child of an earlier step
+            largest_bytes = 0
+        if peak_bytes := max(largest_bytes, self._peak_bytes):
+            usage["peak_bytes"] = peak_bytes
+        return usage

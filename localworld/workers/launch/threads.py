@@ -1,0 +1,147 @@
+"""Workers as threads of the coordinator's process, for `workers=0`.
+
+A thread cannot be killed. One that ignores the exception sent to it is cut off and left behind.
+"""
+
+import ctypes
+import os
+import socket
+import sys
+import threading
+import traceback
+from contextlib import suppress
+
+from localworld.errors import UsageError
+from localworld.ipc.channel import Channel
+from localworld.ipc.frames import Message
+from localworld.ipc.reactor import Reactor, Timer
+from localworld.sdk.definitions import Runners
+from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, Listener, Role, Worker
+from localworld.workers.runtime import app, roles
+from localworld.workers.runtime.link import Link, Stopped
+from localworld.workers.step.attempt_scope import ThreadHost
+
+
+class ThreadLauncher:
+    isolated = False
+
+    def __init__(self, reactor: Reactor, runners: Runners | str) -> None:
+        self._reactor = reactor
+        self._runners = runners
+
+    def launch(self, role: Role, listener: Listener) -> Worker:
+        return _ThreadWorker(self._reactor, self._runners, role, listener)
+
+    def with_new_code(self) -> "ThreadLauncher":
+        raise UsageError("with workers=0 the app is part of this process: restart it instead")
+
+    def changed_files(self) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+class _ThreadWorker:
+    def __init__(
+        self, reactor: Reactor, runners: Runners | str, role: Role, listener: Listener
+    ) -> None:
+        self.role = role
+        self.pid: int | None = os.getpid()
+        self._reactor = reactor
+        self._listener = listener
+        self._pipe, self._their_pipe = socket.socketpair()
+        self._link = Link(self._their_pipe)
+        self._duty: roles.Duty | None = None
+        self._deadline: Timer | None = None
+        self._cause = "ended"
+        self._stack = ""
+        self._exited = False
+        self._alive = True  # while it is, the thread's ident cannot be another's
+        self._alive_lock = threading.Lock()
+        self._thread = threading.Thread(
+            target=self._run, args=(runners,), name=f"localworld-{role}", daemon=True
+        )
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            self._pipe.close()
+            self._their_pipe.close()
+            raise OSError(str(error)) from error
+        self._channel = Channel(
+            reactor, self._pipe, lambda message: listener.on_message(self, message), self._finish
+        )
+
+    def _run(self, runners: Runners | str) -> None:
+        try:
+            try:
+                with roles.lifetime(self._link):
+                    loaded, host = app.load(runners), ThreadHost()
+                    self._duty = roles.duty_of(self.role)(self._link, loaded, host)
+                    roles.work(self.role, self._link, self._duty, host, flush=lambda: None)
+            finally:
+                with self._alive_lock:
+                    self._alive = False
+        except SystemExit:
+            pass
+        except BaseException as error:
+            self._cause, self._stack = f"failed with {error!r}", traceback.format_exc()
+        finally:
+            with suppress(OSError):  # a fork of this process may hold the socket open
+                self._their_pipe.shutdown(socket.SHUT_RDWR)
+            self._their_pipe.close()
+
+    def send(self, message: Message) -> None:
+        self._channel.send(message)
+
+    def memory(self, limit: int | None = None) -> int | None:
+        return None
+
+    def hold_output(self, held: bool) -> None:
+        """Nothing: a thread writes its own output."""
+
+    def stop(self) -> None:
+        self._interrupt()
+        self.retire()
+
+    def kill(self) -> None:
+        self.stop()
+
+    def retire(self) -> None:
+        with suppress(OSError):
+            self._pipe.shutdown(socket.SHUT_WR)
+        if self._deadline is None and not self._exited:
+            self._deadline = self._reactor.later(STOP_GRACE_SECONDS, self._abandon)
+
+    def _interrupt(self) -> None:
+        with self._alive_lock:
+            if not self._alive or self._link.cut:
+                return
+            ident = self._thread.ident or 0
+            self._cause = "stopped"
+            awaiting = self._duty.awaiting() if self._duty else ""
+            self._stack = (
+                awaiting
+                + "".join(
+                    line
+                    for line in traceback.format_stack(sys._current_frames()[ident])
+                    if app.PACKAGE_FOLDER + os.sep not in line
+                ).rstrip()
+            )
+            self._link.cut = True
+            raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+            raise_in_thread(ctypes.c_ulong(ident), ctypes.py_object(Stopped))
+        if self._duty:
+            self._duty.interrupt()
+
+    def _abandon(self) -> None:
+        self._interrupt()
+        self._cause = "left behind, because its thread would not stop"
+        self._finish()
+
+    def _finish(self) -> None:
+        self._exited = True
+        if self._deadline:
+            self._deadline.cancel()
+        self._channel.close()
+        self._listener.on_exit(self, Exit(self._cause, self._stack))

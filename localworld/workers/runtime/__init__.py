@@ -1,0 +1,1 @@
+"""What every worker does inside its own process, whatever its role."""

@@ -1,0 +1,89 @@
+"""A worker's end of its pipe."""
+
+import itertools
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from localworld.ipc.frames import READ_BYTES, Message, Parser, Pipe
+
+
+class Stopped(SystemExit):
+    """Raised in a worker that must stop. asyncio lets only this kind through its callbacks."""
+
+
+class Link:
+    """Any thread may send or wait. Whichever waits first reads for all of them."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(True)
+        self._pipe = Pipe(sock)
+        self._parser = Parser()
+        self._turn = threading.RLock()
+        self._lock = threading.RLock()  # of `_news`, and cheaper to take directly
+        self._news = threading.Condition(self._lock)
+        self._reading = False
+        self._inbox: deque[Message] = deque()
+        self._ask_ids = itertools.count(1)
+        self._on_answer: dict[int, Callable[[Message], object]] = {}
+        # Set on a stop, which may have cut a frame short and must not pass for the code's own
+        # failure, and in a forked child.
+        self.cut = False
+
+    def send(self, message: Message) -> None:
+        if self.cut:
+            raise Stopped
+        with self._turn:
+            self._pipe.send(message)
+
+    def ask(self, question: Message, on_answer: Callable[[Message], object]) -> None:
+        """`on_answer` is called later, inside some thread's `wait`, `poll` or `receive`."""
+        id = next(self._ask_ids)
+        self._on_answer[id] = on_answer
+        self.send(question | {"op": "ask", "id": id})
+
+    def receive(self) -> Message:
+        """The next message but for answers. Raises `ConnectionError` once there are no more."""
+        self.wait(self._inbox.__len__)
+        return self._inbox.popleft()
+
+    def wait(self, done: Callable[[], object]) -> None:
+        while True:
+            with self._lock:
+                if self._reading:
+                    self._news.wait_for(lambda: done() or not self._reading)
+                if done():
+                    return
+                self._reading = True
+            self._read(0)
+
+    def poll(self) -> None:
+        """Take in what has arrived, without waiting."""
+        with self._lock:
+            if self._reading:
+                return
+            self._reading = True
+        self._read(socket.MSG_DONTWAIT)
+
+    def _read(self, flags: int) -> None:
+        try:
+            data = self._pipe.socket.recv(READ_BYTES, flags)
+            if not data:
+                raise ConnectionResetError("the coordinator closed the connection")
+            for message in self._parser.feed(data):
+                if message["op"] == "answer":
+                    self._on_answer.pop(message["id"])(message)
+                else:
+                    self._inbox.append(message)
+        except BlockingIOError:
+            pass
+        finally:
+            with self._lock:
+                self._reading = False
+                self._news.notify_all()
+
+
+def sendable(text: str) -> str:
+    """The text without lone surrogates, which JSON cannot hold."""
+    return text.encode(errors="backslashreplace").decode()

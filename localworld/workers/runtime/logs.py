@@ -1,0 +1,111 @@
+"""Sends log records, and the prints of a shared worker, to the coordinator with their owner."""
+
+import logging
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, TextIO
+
+from localworld.ipc.frames import Message
+from localworld.workers.launch.output import Lines
+from localworld.workers.protocol import LOG_ROOM
+from localworld.workers.runtime.link import Link, sendable
+
+# The `task` or `run_id` of the code that is running, or None if it is a replay and must be quiet.
+Owner = Callable[[], Message | None]
+
+_LONGEST_RECORD = 1 << 15  # characters
+_PRINT_PIECE = 1 << 14  # characters; with an unfinished line before it, it still fits a record
+_RECORDS_PER_WAIT = 64
+
+
+def _send(link: Link, owner: Message, level: int | None, logger: str, text: str) -> None:
+    if len(text) > _LONGEST_RECORD:
+        half = _LONGEST_RECORD // 2
+        text = f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
+    if link.cut:
+        print(text, file=sys.__stderr__)
+        return
+    record = {"op": "log", "level": level, "logger": sendable(logger), "message": sendable(text)}
+    with suppress(ConnectionError):
+        link.send(record | owner)
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, link: Link, owner: Owner, level: int, may_wait: bool) -> None:
+        super().__init__(level)
+        self._may_wait = may_wait
+        self._sent = 0
+        self._link = link
+        self._owner = owner
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (owner := self._owner()) is not None:
+            try:
+                _send(self._link, owner, record.levelno, record.name, self.format(record))
+                self._sent += 1
+                if self._may_wait and not self._sent % _RECORDS_PER_WAIT and not self._link.cut:
+                    self._wait_for_room()
+            except Exception:
+                self.handleError(record)
+
+    def _wait_for_room(self) -> None:
+        answers: list[Message] = []
+        with suppress(ConnectionError):
+            self._link.ask({"method": LOG_ROOM}, answers.append)
+            self._link.wait(lambda: answers)
+
+
+def forward_records(link: Link, owner: Owner, *, may_wait: bool) -> None:
+    """Call once the app is imported, so that its own `logging.basicConfig` has had its effect.
+
+    Its handlers for the console are replaced, since their output would arrive a second time.
+    Only a worker that serves one step at a time `may_wait` for a log that is behind.
+    """
+    root = logging.getLogger()
+    consoles = [
+        handler
+        for handler in root.handlers
+        if isinstance(handler, logging.StreamHandler) and handler.stream in (sys.stdout, sys.stderr)
+    ]
+    for handler in consoles:
+        root.removeHandler(handler)
+    level = min((handler.level for handler in consoles), default=logging.NOTSET)
+    root.addHandler(_Forwarder(link, owner, level, may_wait))
+
+
+class OwnedPrints:
+    """Stands in for stdout or stderr in a worker where runs or steps take turns."""
+
+    def __init__(self, stream: TextIO, name: str, link: Link, owner: Owner) -> None:
+        self._stream = stream
+        self._owner = owner
+        self._link = link
+        self._writer: Message = {}
+        self._turn = threading.RLock()
+        self._lines = Lines(lambda lines: _send(link, self._writer, None, name, lines))
+
+    def write(self, text: str) -> int:
+        owner = self._owner()
+        if owner and not self._link.cut:
+            with self._turn:
+                if owner != self._writer:
+                    self._lines.flush()
+                    self._writer = owner
+                for start in range(0, len(text), _PRINT_PIECE):
+                    self._lines.feed(text[start : start + _PRINT_PIECE])
+        elif owner is not None:
+            self._stream.write(text)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def finish_line(self) -> None:
+        with self._turn:
+            self._lines.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -1,0 +1,107 @@
+"""The beginning and the end of an attempt, which are the same on a step worker and the I/O one."""
+
+import asyncio
+import decimal
+import os
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from localworld import codec
+from localworld.codec.arguments import spread
+from localworld.codec.failures import capture
+from localworld.errors import AppError, FatalError, RetryableError
+from localworld.ipc.frames import Message
+from localworld.sdk import in_step
+from localworld.sdk.context import RunInfo, current_run_info
+from localworld.sdk.definitions import Step, find_step
+from localworld.workers.protocol import Execute
+from localworld.workers.runtime.app import PACKAGE_FOLDER, blamed_on, import_if_present
+from localworld.workers.runtime.link import sendable
+from localworld.workers.step.isolation.file_changes import FileChanges
+
+
+def owner() -> Message:
+    attempt = in_step.find_attempt()
+    return {"task": attempt.task} if attempt else {}
+
+
+def enter(message: Execute, asker: in_step.Asker) -> tuple[in_step.Attempt, Callable[[], Any]]:
+    """Make the attempt this context's own, and give the call to make. A failure is a stall."""
+    step, saved = load_step(message["module"], message["name"]), message["checkpoint"]
+    args, kwargs = spread(step.fn, codec.decode(message["input"]))
+    checkpoint = None if saved is None else codec.decode(saved)
+    started_at = datetime.fromtimestamp(message["run_started_at"], UTC)
+    run = RunInfo(message["origin"], message["workflow"], started_at)
+    info = in_step.StepInfo(message["step_id"], message["run_id"], message["attempt"], checkpoint)
+    files = FileChanges(inherited=message["resumes"]) if message["sync_files"] else None
+    attempt = in_step.Attempt(message["task"], info, run, asker, files)
+    decimal.setcontext(decimal.getcontext().copy())  # a copied context shares this mutable one
+    current_run_info.set(run)
+    in_step.current_attempt.set(attempt)
+    return attempt, partial(step.fn, *args, **kwargs)
+
+
+def leave(attempt: in_step.Attempt) -> None:
+    in_step.running.pop(id(attempt), None)
+    while attempt.undo:
+        with suppress(OSError, ValueError):  # the step's own call was refused too
+            attempt.undo.popitem()[1]()
+
+
+def load_step(module: str, name: str) -> Step[..., Any]:
+    step = find_step(module, name)
+    if step is None or step.module != module:
+        with blamed_on(f"importing {module}"):
+            import_if_present(module)
+        step = find_step(module, name)
+    if step is None:
+        raise AppError(
+            f"it is not in module {module}, and no other module has exactly one of that name. "
+            "Put it back at the top level of a module that the app imports"
+        )
+    return step
+
+
+def stalled(name: str, error: Exception) -> Message:
+    return {"stall": sendable(f"step {name} cannot run: {error}")}
+
+
+def returned(attempt: in_step.Attempt, name: str, result: object) -> Message:
+    try:
+        outcome: Message = {"result": codec.encode(result, f"the result of {name}")}
+    except Exception as error:
+        return {"error": capture(error), "fatal": True}
+    if attempt.files and (paths := attempt.files.take()) is not None:
+        outcome["wrote"] = paths
+    return outcome
+
+
+def failed(error: BaseException) -> Message:
+    outcome: Message = {"error": capture(error)}
+    members = [error]
+    for member in members:
+        if isinstance(member, FatalError):
+            outcome["fatal"] = True
+        elif isinstance(member, RetryableError):
+            after = getattr(member, "after", None)  # a subclass may skip our constructor
+            if isinstance(after, int | float) and 0 <= after < float("inf"):
+                outcome["retry_after"] = max(float(after), outcome.get("retry_after", 0.0))
+        elif isinstance(member, BaseExceptionGroup):  # as from a `TaskGroup`
+            members += member.exceptions
+    return outcome
+
+
+def awaiting(task: "asyncio.Task[Any] | None") -> str:
+    """Where a task waits. No thread's stack shows that, and `get_stack` gives only one frame."""
+    frames = []
+    coroutine: Any = task.get_coro() if task else None
+    while frame := getattr(coroutine, "cr_frame", None):
+        if not frame.f_code.co_filename.startswith(PACKAGE_FOLDER + os.sep):
+            frames.append((frame, frame.f_lineno))
+        coroutine = coroutine.cr_await
+    lines = traceback.StackSummary.extract(iter(frames)).format()
+    return sendable(f"Awaiting (most recent call last):\n{''.join(lines)}") if lines else ""

@@ -1,0 +1,188 @@
+"""The I/O worker: runs many `async def` steps at once on one loop."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from localworld.errors import LocalWorldError
+from localworld.ipc.frames import Message
+from localworld.sdk import in_step
+from localworld.workers.protocol import Execute, WorkflowSpec
+from localworld.workers.runtime.link import Link
+from localworld.workers.step import attempts
+from localworld.workers.step.attempt_scope import Host, ProcessHost
+from localworld.workers.step.coordinator_client import Asker
+from localworld.workers.step.isolation.shared_process import before_changes
+from localworld.workers.step.progress import Reporter
+
+_MAX_THREADS = 256  # for `to_thread` and name look-ups; asyncio's own bound suits one program
+
+
+class _NeedsOwnProcess(BaseException):
+    """Ends an execution that is about to change the process under its neighbours."""
+
+
+@dataclass
+class _Job:
+    asker: Asker
+    task: asyncio.Task[None] = field(init=False)
+    spawned: set[asyncio.Task[Any]] = field(default_factory=set)  # by the step, and not done
+    begun: bool = False
+    cancelled_at: str | None = None  # its stack
+    changes: str | None = None  # the call for which it has to run alone
+
+
+class IoWorker:
+    owner = staticmethod(attempts.owner)
+
+    def __init__(self, link: Link, host: Host) -> None:
+        self._host = host
+        self._link = link
+        self._reporter = Reporter(link)
+        self._jobs: dict[int, _Job] = {}
+        self._flush: Callable[[], object] = lambda: None
+        self._hung_up = False
+        self._unwinding = False
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_task_factory(self._create_task)
+        self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "localworld-io"))
+
+    def start(self) -> list[WorkflowSpec]:
+        if isinstance(self._host, ProcessHost):
+            before_changes(self._on_change)
+        return []
+
+    def _on_change(self, attempt: in_step.Attempt, call: str) -> None:
+        if not self._link.cut and (job := self._jobs.get(attempt.task)):  # nor in a step's fork
+            job.changes = job.changes or call
+            self._soon(self._on_message, {"op": "cancel", "task": attempt.task})
+            raise _NeedsOwnProcess
+
+    def serve(self, flush: Callable[[], object]) -> None:
+        self._flush = flush
+        # Not on the loop, which a step holds while it waits for an answer.
+        threading.Thread(target=self._listen, name="localworld-listener", daemon=True).start()
+        try:
+            while not (self._hung_up or self._link.cut):
+                # asyncio lets these out of a task that raises them, but they are that task's alone.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    self._loop.run_forever()
+        finally:
+            self._unwinding = True
+            try:
+                if tasks := asyncio.all_tasks(self._loop):
+                    for task in tasks:
+                        task.cancel()
+                    self._loop.run_until_complete(asyncio.wait(tasks))
+            finally:
+                self._loop.close()
+
+    def awaiting(self) -> str:
+        """Nothing: this worker is stopped for a step that holds the loop, which its stack shows."""
+        return ""
+
+    def interrupt(self) -> None:
+        self._soon(self._stop_serving)
+
+    def _stop_serving(self) -> None:
+        if not self._unwinding:  # the steps' `finally` blocks need the loop
+            self._loop.stop()
+
+    def _soon(self, call: Callable[..., object], *args: object) -> None:
+        with suppress(RuntimeError):  # closed already
+            self._loop.call_soon_threadsafe(call, *args, context=contextvars.Context())
+
+    def _listen(self) -> None:
+        try:
+            with suppress(OSError):
+                while True:
+                    self._soon(self._on_message, self._link.receive())
+        finally:
+            self._hung_up = True
+            self.interrupt()
+
+    def _on_message(self, message: Message) -> None:
+        number = message["task"]
+        if message["op"] == "execute" and not self._host.admits(beside_others=bool(self._jobs)):
+            refusal = {"alone": True, "recycle": True, "usage": {}}
+            with suppress(ConnectionError):
+                self._link.send(refusal | {"op": "outcome", "task": number})
+        elif message["op"] == "execute":
+            asker = Asker(self._link, number, self._reporter, shared=self._loop)
+            new = self._jobs[number] = _Job(asker)
+            new.task = self._loop.create_task(self._run(new, cast(Execute, message)))
+        elif (job := self._jobs.get(number)) and job.cancelled_at is None:
+            job.cancelled_at = attempts.awaiting(job.task)
+            if job.begun:  # a task that is cancelled sooner runs none of its code, nor ours
+                job.task.cancel()
+
+    def _create_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
+        attempt = in_step.current_attempt.get()
+        if attempt and (job := self._jobs.get(attempt.task)):
+            job.spawned.add(task)
+            task.add_done_callback(job.spawned.discard)
+        return task
+
+    async def _run(self, job: _Job, message: Execute) -> None:
+        job.begun, started = True, time.perf_counter()
+        outcome = await self._attempt(job, message) if job.cancelled_at is None else None
+        if job.changes:
+            outcome = {"alone": True, "changes": job.changes}
+        if outcome is None or "result" not in outcome:
+            await _end_tasks(job)
+        del self._jobs[message["task"]]
+        job.asker.close()
+        if not self._jobs:  # only now is it sure that no step wants them
+            self._host.sweep()
+        outcome = outcome or {"cancelled": True, "stack": job.cancelled_at or ""}
+        usage = {"wall_seconds": round(time.perf_counter() - started, 6)}
+        if not (self._link.cut or self._hung_up):
+            self._flush()
+            with suppress(ConnectionError):
+                self._link.send(
+                    outcome | {"op": "outcome", "task": message["task"], "usage": usage}
+                )
+
+    async def _attempt(self, job: _Job, message: Execute) -> Message | None:
+        """None if it was cancelled."""
+        try:
+            attempt, call = attempts.enter(message, job.asker)
+        except Exception as error:
+            return attempts.stalled(message["name"], error)
+        try:
+            in_step.running[id(attempt)] = attempt
+            result = call()
+            if inspect.iscoroutine(result):
+                result = await result
+            await job.asker.settle()
+        except BaseException as error:
+            if self._link.cut:
+                self._stop_serving()
+                return None
+            if job.cancelled_at is not None and isinstance(error, asyncio.CancelledError):
+                return None
+            outcome = attempts.failed(error)
+            if job.cancelled_at is None:
+                with suppress(LocalWorldError, ConnectionError, asyncio.CancelledError):
+                    await job.asker.settle()
+            return outcome
+        finally:
+            attempts.leave(attempt)
+        return attempts.returned(attempt, message["name"], result)
+
+
+async def _end_tasks(job: _Job) -> None:
+    """None may overlap a retry. After a success they stay, as those of a shared client must."""
+    while job.spawned:
+        for task in job.spawned:
+            task.cancel()
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait(job.spawned)

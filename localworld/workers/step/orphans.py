@@ -1,0 +1,70 @@
+"""The processes that outlive the step which started them.
+
+One that the app still holds, such as a pool in a module global, is there for later steps. One that
+nothing holds is killed: its `Popen` was dropped, or its parent has died.
+"""
+
+import os
+import sys
+from contextlib import suppress
+
+from localworld import system
+from localworld.workers.launch.parent_death import CLEANUP_SECONDS, is_cleaner
+
+_MAX_RISES = 10  # a pool that is kept stops growing; a leak does not
+_DEATH_SECONDS = 1.0
+
+
+class Leftovers:
+    def __init__(self) -> None:
+        self._reaper = system.Children(os.getppid())
+        self._spared: set[int] = set()
+        self._most_children = 0
+        self._rises = 0
+
+    @property
+    def piling_up(self) -> bool:
+        return self._rises >= _MAX_RISES
+
+    def spare(self) -> None:
+        """Leave alone this worker, and what the app's import and `on_worker_start` began."""
+        self._spared = {os.getpid(), *self._unheld()}
+
+    def sweep(self) -> None:
+        if unheld := set(self._unheld()) - self._spared:
+            _kill(unheld)
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except (ChildProcessError, AttributeError):  # macOS has it from Python 3.13
+            return
+        if (children := len(system.children_of(os.getpid()))) > self._most_children:
+            self._most_children = children
+            self._rises += 1
+
+    def _unheld(self) -> list[int]:
+        # A `Popen` that is dropped while its process runs moves to this list.
+        dropped = getattr(sys.modules.get("subprocess"), "_active", None) or ()
+        return self._reaper.read() + [child.pid for child in dropped if child.poll() is None]
+
+
+def _kill(roots: set[int]) -> None:
+    import psutil
+
+    family = []
+    for root in roots:
+        for pid in (root, *system.descendants_of(root)):
+            with suppress(psutil.Error):
+                family.append(psutil.Process(pid))
+    # Asked again once each is pinned by its start time, in case a pid has changed hands.
+    ours = set(system.descendants_of(os.getppid()))
+    family = [process for process in family if process.pid in ours]
+    cleaners = [process for process in family if is_cleaner(process.pid)]
+
+    def kill(processes: list[psutil.Process]) -> None:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(processes, _DEATH_SECONDS)  # it reaps our own, which nothing else does
+
+    kill([process for process in family if process not in cleaners])
+    kill(psutil.wait_procs(cleaners, CLEANUP_SECONDS)[1])

@@ -1,0 +1,103 @@
+"""A step worker: runs one attempt at a time, and reports how it ended."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, cast
+
+from localworld.errors import LocalWorldError
+from localworld.ipc.frames import Message
+from localworld.sdk import in_step
+from localworld.sdk.definitions import Runners
+from localworld.workers.protocol import Execute, WorkflowSpec
+from localworld.workers.runtime.app import blamed_on
+from localworld.workers.runtime.link import Link
+from localworld.workers.step import attempts
+from localworld.workers.step.attempt_scope import Host
+from localworld.workers.step.coordinator_client import Asker
+from localworld.workers.step.progress import Reporter
+
+
+class StepWorker:
+    owner = staticmethod(attempts.owner)
+
+    def __init__(self, link: Link, runners: Runners, host: Host) -> None:
+        self._link = link
+        self._runners = runners
+        self._host = host
+        self._reporter = Reporter(link)
+        # One loop for all async steps, so that a client kept in a module global stays usable.
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._task: asyncio.Task[Any] | None = None
+
+    def start(self) -> list[WorkflowSpec]:
+        if self._runners.on_worker_start:
+            with blamed_on("on_worker_start"):
+                self._complete(self._runners.on_worker_start())
+        return []
+
+    def serve(self, flush: Callable[[], object]) -> None:
+        try:
+            while True:
+                self._serve_one(flush)  # a call of its own, so that an idle worker holds no payload
+        finally:
+            if self._loop:
+                self._loop.close()
+
+    def awaiting(self) -> str:
+        return attempts.awaiting(self._task)
+
+    def interrupt(self) -> None:
+        """From another thread: wake an async step, so that it meets a pending exception."""
+        if self._loop:
+            with suppress(RuntimeError):  # closed already
+                self._loop.call_soon_threadsafe(lambda: None)
+
+    def _serve_one(self, flush: Callable[[], object]) -> None:
+        message = cast(Execute, self._link.receive())
+        self._host.begin(message["cpus"])
+        # In a copy, so that the context variables which a step sets end with it.
+        outcome = contextvars.copy_context().run(self._attempt, message)
+        flush()  # to wherever the step has sent its output
+        outcome.update(self._host.end(), op="outcome", task=message["task"])
+        flush()
+        self._link.send(outcome)
+
+    def _attempt(self, message: Execute) -> Message:
+        asker = Asker(self._link, message["task"], self._reporter)
+        try:
+            attempt, call = attempts.enter(message, asker)
+        except Exception as error:
+            return attempts.stalled(message["name"], error)
+        try:
+            in_step.running[id(attempt)] = attempt
+            result = self._complete(call())
+            asker.end()
+        except BaseException as error:
+            if self._link.cut:
+                raise
+            with suppress(LocalWorldError):  # the step's own exception says more
+                asker.end()
+            return attempts.failed(error)
+        finally:
+            attempts.leave(attempt)
+        return attempts.returned(attempt, message["name"], result)
+
+    def _complete(self, result: Any) -> Any:
+        return self._await(result) if inspect.iscoroutine(result) else result
+
+    def _await(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        try:
+            self._task = self._loop.create_task(coroutine)
+            return self._loop.run_until_complete(self._task)
+        finally:
+            self._task = None
+            # No task may run on into the next step. After a stop, this runs the step's `finally`.
+            if tasks := asyncio.all_tasks(self._loop):
+                for task in tasks:
+                    task.cancel()
+                self._loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))

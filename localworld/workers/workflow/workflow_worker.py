@@ -1,0 +1,95 @@
+"""The workflow worker: checks the arguments of new runs, and advances live ones."""
+
+import difflib
+from collections.abc import Callable
+from typing import cast
+
+from localworld import codec
+from localworld.codec.arguments import by_name
+from localworld.codec.conform import conform_arguments
+from localworld.errors import InvalidInput, LocalWorldError, WorkflowNotFound, describe
+from localworld.ipc.frames import Message
+from localworld.replay import Replayer
+from localworld.sdk.definitions import Runners
+from localworld.workers.protocol import Activate, Bind, Bound, Fit, Fitted, Piece, WorkflowSpec
+from localworld.workers.runtime.link import Link
+from localworld.workers.workflow.large_results import LargeResults
+from localworld.workers.workflow.specs import describe_workflow
+
+
+class WorkflowWorker:
+    def __init__(self, link: Link, runners: Runners) -> None:
+        self._link = link
+        self._runners = runners
+        self._replayer = Replayer(runners)
+        self._large = LargeResults()
+
+    def owner(self) -> Message | None:
+        if self._replayer.replaying:
+            return None
+        run_id = self._replayer.current_run_id
+        return {"run_id": run_id} if run_id else {}
+
+    def start(self) -> list[WorkflowSpec]:
+        return [describe_workflow(workflow) for workflow in self._runners.workflows.values()]
+
+    def serve(self, flush: Callable[[], object]) -> None:
+        while True:
+            message = self._link.receive()
+            answer: object
+            if message["op"] == "activate":
+                if "sent_ahead" in message:
+                    message["events"][-1]["payload"] = self._large.take(message["run_id"])
+                answer = self._replayer.activate(cast(Activate, message))
+            elif message["op"] == "bind":
+                answer = self._bind(cast(Bind, message))
+            elif message["op"] == "fit":
+                answer = self._fit(cast(Fit, message))
+            elif message["op"] == "piece":
+                answer = self._large.add(cast(Piece, message))
+            else:
+                for run_id in message["run_ids"]:
+                    self._large.forget(run_id)
+                    self._replayer.evict(run_id)
+                continue
+            flush()
+            self._link.send(cast(Message, answer))
+
+    def awaiting(self) -> str:
+        return ""
+
+    def interrupt(self) -> None:
+        """Nothing to wake: a workflow never waits inside this worker."""
+
+    def _fit(self, message: Fit) -> Fitted:
+        try:
+            known = self._replayer.fit(message["run_id"], message["hook_id"], message["payload"])
+        except InvalidInput as error:
+            return {"op": "fitted", "known": True, "error": describe(error)}
+        return {"op": "fitted", "known": known}
+
+    def _bind(self, message: Bind) -> Bound:
+        try:
+            bound: Bound = {"op": "bound", "input": self._input(message)}
+            if "existing" in message:
+                bound["same"] = codec.same(bound["input"], message["existing"])
+            return bound
+        except LocalWorldError as error:
+            return {"op": "bound", "error": describe(error)}
+        except Exception as error:  # from a user's validator or constructor
+            problem = f"the arguments of {message['workflow']} were refused: {error!r}"
+            return {"op": "bound", "error": describe(InvalidInput(problem))}
+
+    def _input(self, message: Bind) -> bytes:
+        name, known = message["workflow"], self._runners.workflows
+        if name not in known:
+            if nearest := difflib.get_close_matches(name, known, n=1):
+                raise WorkflowNotFound(f"there is no workflow {name!r}. Did you mean {nearest[0]}?")
+            listed = ", ".join(sorted(known)) or "none"
+            raise WorkflowNotFound(f"there is no workflow {name!r}. The app has: {listed}")
+        args, kwargs = codec.decode(message["args"]), codec.decode(message["kwargs"])
+        if not isinstance(args, list | tuple) or not isinstance(kwargs, dict):
+            raise InvalidInput("args must be a list, and kwargs a dict")
+        fn = known[name].fn
+        named = conform_arguments(fn, by_name(fn, tuple(args), kwargs))
+        return codec.encode(named, f"the input of {name}", wrapped=True)

@@ -1,0 +1,339 @@
+"""Every page and action, in Chromium, against `localworld run`."""
+
+import json
+import re
+from contextlib import closing
+from types import SimpleNamespace
+from urllib.parse import urlencode
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+from starlette.applications import Starlette
+from starlette.responses import HTMLResponse
+from starlette.routing import Mount
+
+import localworld as lw
+import localworld.http
+from tests import chromium
+from tests.harness import PATIENCE, ROOT, Project, eventually
+from tests.http.conftest import served
+from tests.http.ui.flows import HTML
+
+expect.set_options(timeout=PATIENCE * 1000)
+FLOWS = (ROOT / "tests/http/ui/flows.py").read_text()
+
+
+@pytest.fixture(scope="module")
+def tab():
+    """One for all tests, since a new one costs more than most of them do."""
+    with chromium.launched() as browser:
+        tab = browser.new_page(viewport={"width": 800, "height": 500})
+        tab.set_default_timeout(PATIENCE * 1000)
+        yield tab
+
+
+@pytest.fixture(scope="module")
+def site(tab, tmp_path_factory):
+    with closing(Project(*map(tmp_path_factory.mktemp, ("project", "logs")))) as project:
+        project.write(FLOWS)
+        server, url, token = project.serve_http("--workers", 1, "--grace", 0)
+        link = eventually(lambda: re.search(r"\S+/sign-in\S+", server.log))[0]
+        origin = url.removesuffix("/v1/workflow")
+        yield SimpleNamespace(project=project, origin=origin, link=link, token=token)
+
+
+@pytest.fixture(scope="module")
+def client(site):
+    return site.project.connect()
+
+
+@pytest.fixture
+def page(tab, site):
+    """Signed in. No script may fail, break the content policy, or load from elsewhere."""
+    faults = []
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda line: "Content Security" in line.text and faults.append(line.text),
+        "request": lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.context.request.get(site.link, max_redirects=0)
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert faults == []
+
+
+@pytest.fixture
+def visit(page, site):
+    return lambda path, /, **query: page.goto(f"{site.origin}/{path}?{urlencode(query)}")
+
+
+def press(page, name):
+    with page.expect_navigation():
+        page.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(page, name, within="body"):
+    with page.expect_navigation():
+        page.locator(within).get_by_role("link", name=name, exact=True).first.click()
+
+
+def send_unheard(page, form, **more):
+    send = """(form, more) => fetch(form.getAttribute("action"), {
+        method: "POST", body: new URLSearchParams([...new FormData(form), ...Object.entries(more)])
+    }).then((reply) => reply.ok)"""
+    assert page.locator(form).evaluate(send, more)
+
+
+def shows(page, selector, text):
+    """The text is there as text, and nothing on the page was made from it."""
+    assert page.locator(".injected").count() == 0
+    expect(page.locator(selector).first).to_contain_text(text)
+    assert page.locator(".injected").count() == 0
+
+
+def test_signing_in_and_out(page, site, visit):
+    page.context.clear_cookies()
+    page.goto(site.link)
+    assert page.url == f"{site.origin}/"
+    shows(page, "h1", "Runs")
+    (cookie,) = page.context.cookies()
+    assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Lax")
+    assert site.token not in cookie["value"] + site.link
+
+    press(page, "Sign out")
+    assert page.context.cookies() == []
+    visit("start", workflow="order")
+    page.get_by_label("Token").fill("wrong")
+    press(page, "Sign in")
+    shows(page, "[role=alert]", "not this World's token")
+    page.get_by_label("Token").fill(site.token)
+    press(page, "Sign in")
+    assert page.url.startswith(f"{site.origin}/start?workflow=order")
+
+
+def test_starting_a_run_keeps_what_was_typed_until_it_fits(page, client, visit):
+    visit("start")
+    follow(page, "order")
+    page.get_by_label("item").fill(HTML)
+    page.get_by_label("count").fill("several")
+    page.get_by_label("gift").select_option("true")
+    page.get_by_label("due").fill("2031-02-03")
+    page.get_by_text("ID, attributes and delay").click()
+    page.get_by_label("Run ID").fill(f"order {HTML}")
+    page.get_by_label("Attributes").fill("shop=north")
+    press(page, "Start run")
+    shows(page, "[role=alert]", "count")
+    page.get_by_label("count").fill("3")
+    press(page, "Start run")
+    shows(page, "h1", f"order {HTML}")
+    run = client.get(f"order {HTML}")
+    assert run.result() == [HTML, 3, True, 2031]
+    assert run.info().attributes == {"shop": "north"}
+
+
+def test_one_form_starts_one_run(page, client, visit):
+    def count(item):
+        return sum(run.info().input["item"] == item for run in client.runs(workflow="order"))
+
+    visit("start", workflow="order")
+    page.get_by_label("item").fill("once")
+    press(page, "Start run")
+    first = page.url
+    for item in ("once", "other"):
+        page.go_back()
+        page.get_by_label("item").fill(item)
+        press(page, "Start run")
+        shows(page, "#notice" if item == "once" else "[role=alert]", "already")
+        assert item == "other" or page.url == first
+    assert (count("once"), count("other")) == (1, 0)
+    press(page, "Start run")
+    assert count("other") == 1
+
+    # A reply that is lost, or so slow that the user sends the form again.
+    follow(page, "Start", "header")
+    follow(page, "order")
+    page.get_by_label("item").fill("lost")
+    send_unheard(page, "form.card")
+    press(page, "Start run")
+    shows(page, "#notice", "already")
+    assert count("lost") == 1
+
+
+def test_one_form_sends_one_payload(page, client, visit):
+    run = client.start("collect", "once")
+    visit("run", id=run.id)
+    page.get_by_label("Payload").fill("1")
+    send_unheard(page, ".hook form", do="resume")
+    press(page, "Resume")
+    shows(page, "#notice", "not sent again")
+    page.get_by_label("Payload").fill("1")
+    press(page, "Resume")
+    client.resume("once", 2)
+    assert run.result(PATIENCE) == [1, 1, 2]
+
+
+def test_a_sleep_for_ever_is_shown(page, client, visit):
+    run = client.start("for_ever")
+    eventually(lambda: "wait_created" in [event.type for event in run.events()])
+    visit("run", id=run.id)
+    shows(page, "#rows", "9999")
+
+
+def test_html_stays_text_on_every_page_of_a_failed_run_and_its_retry(page, client, visit):
+    run = client.start("fails", HTML, id=HTML, attributes={HTML: HTML})
+    with pytest.raises(lw.RunFailed):
+        run.result()
+    visit("")
+    page.get_by_label("Workflow").select_option("fails")
+    page.get_by_label("Attribute").fill(HTML)
+    page.get_by_label("Value").fill(HTML)
+    press(page, "Filter")
+    follow(page, "completed", ".tabs")
+    shows(page, "#runs", "No run matches")
+    follow(page, "failed", ".tabs")
+    shows(page, "#table .note", HTML)
+
+    follow(page, HTML)
+    assert page.title() == f"{HTML} · localworld"
+    shows(page, "h1", HTML)
+    shows(page, "#input", json.dumps(HTML, ensure_ascii=False))
+    shows(page, "#error pre", f"ValueError: {HTML}")
+    shows(page, "#rows", "attempt 2")
+    shows(page, "#fact-peak-memory", "MB")
+    shows(page, "#fact-cpu-time", "s")
+    with page.expect_download() as download:
+        page.locator("#input").get_by_text("Download").click()
+    assert json.loads(download.value.path().read_text()) == {"message": HTML}
+
+    follow(page, "Open", ".stream")
+    shows(page, "h1", HTML)
+    shows(page, ".chunks", HTML)
+    follow(page, HTML)
+    follow(page, "refuse")
+    assert page.locator(".attempt .badge").all_inner_texts() == ["failed", "failed"]
+    shows(page, ".attempt pre", f"ValueError: {HTML}")
+    follow(page, HTML)
+
+    page.get_by_text("Retry…").click()
+    page.get_by_label("New ID").fill("..")
+    press(page, "Retry run")
+    shows(page, "#rows", "reused")
+    shows(page, "#fact-retry-of", HTML)
+    assert run.info().retried_as == ".."
+
+    visit("")
+    page.get_by_label("Run ID").fill(f"no {HTML}")
+    press(page, "Open")
+    shows(page, "[role=alert]", "there is no run")
+
+
+def test_waking_and_resuming_while_updates_spare_what_is_typed_or_open(page, client, visit):
+    run = client.start("approval", HTML)
+    eventually(lambda: "wait_created" in [event.type for event in run.events()])
+    visit("run", id=run.id)
+    shows(page, "#rows", "sleep")
+    follow(page, "plain", "#rows")
+    shows(page, "#result", "from the child")
+    follow(page, run.id, "#fact-parent")
+    press(page, "Wake")
+    shows(page, "#notice", "woken")
+    shows(page, ".hook h2", HTML)
+
+    page.get_by_text("Cancel…").click()
+    payload = page.get_by_label("Payload")
+    payload.fill("{" + HTML)
+    run.set_attributes({"seen": HTML})
+    shows(page, "#heading", f"seen={HTML}")
+    expect(payload).to_be_focused()
+    expect(page.get_by_role("button", name="Cancel run")).to_be_visible()
+    shows(page, "#input", "token")
+    page.get_by_text("Cancel…").click()
+    press(page, "Resume")
+    shows(page, "[role=alert]", "not valid JSON")
+    assert payload.input_value() == "{" + HTML
+
+    payload.fill('{"by": "ada"}')
+    press(page, "Resume")
+    shows(page, "#result", '"by": "ada"')
+    assert run.result() == {"by": "ada"}
+
+
+def test_watching_a_busy_worker_and_cancelling_its_run(page, client, visit):
+    visit("", workflow="busy")
+    run = client.start("busy")
+    shows(page, "#table", run.id)
+    follow(page, "Workers")
+    shows(page, ".host", "3/8")
+    expect(page.locator(".host tr", has_text=run.id)).to_contain_text(re.compile(r"%\s+[\d.]+ MB"))
+    expect(page.locator(".chart path.running")).to_have_attribute("d", re.compile("H1000"))
+    follow(page, "toil")
+    shows(page, "#fact-progress", "3/8")
+    follow(page, run.id)
+    shows(page, "#rows", "3/8")
+
+    page.get_by_text("Cancel…").click()
+    press(page, "Cancel run")
+    shows(page, "h1 .badge", "cancelled")
+    assert run.status() == "cancelled"
+
+
+def test_a_stalled_run_says_why_streams_live_and_can_be_cancelled_by_force(
+    page, site, client, visit
+):
+    run = client.start("nap")
+    eventually(lambda: "wait_created" in [event.type for event in run.events()])
+    site.project.write(FLOWS.replace('echo("before")', 'refuse("before")'))
+    call(site, "world.reload")
+    run.wake()
+    eventually(lambda: run.status() == "stalled")
+
+    visit("stream", run=run.id, name="log")
+    call(site, "streams.write", run_id=run.id, name="log", value=HTML)
+    shows(page, ".chunks", HTML)
+    follow(page, run.id)
+    shows(page, "#stall", run.info().stall_reason)
+    page.get_by_text("Cancel…").click()
+    page.get_by_label("Force").check()
+    press(page, "Cancel run")
+    assert run.status() == "cancelled"
+
+
+def call(site, method, **input):
+    with httpx.Client(trust_env=False, timeout=PATIENCE) as web:
+        web.post(
+            f"{site.origin}/v1/workflow/rpc",
+            json={"method": method, "input": input},
+            headers={"authorization": f"Bearer {site.token}"},
+        ).raise_for_status()
+
+
+def test_a_page_on_another_port_cannot_act(page, site, client):
+    run = client.start("plain", 1, delay=3600)
+    form = f"""<form method=post action="{site.origin}/run?id={run.id}">
+        <input name=force><button name=do value=cancel>Win</button></form>"""
+    with served(HTMLResponse(form)) as elsewhere:
+        page.goto(elsewhere)
+        press(page, "Win")
+    assert run.status() == "pending"
+    shows(page, "[role=alert]", f"this came from {elsewhere}")
+
+
+def test_it_works_under_a_path_of_another_server(page, site, client):
+    run = client.start("plain", 1, delay=3600)
+    mount = Mount("/ops/work", localworld.http.app(client, token=site.token))
+    with served(Starlette(routes=[mount])) as origin:
+        page.goto(f"{origin}/ops/work")
+        page.get_by_label("Token").fill(site.token)  # the other port's cookie does not do
+        press(page, "Sign in")
+        follow(page, run.id)
+        press(page, "Wake")
+        shows(page, "#result", "1")
+        assert page.url == f"{origin}/ops/work/run?id={run.id}"  # the script has tidied it
+        assert "/ops/work" in [cookie["path"] for cookie in page.context.cookies()]
+        page.set_viewport_size({"width": 360, "height": 500})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        page.set_viewport_size({"width": 800, "height": 500})
