@@ -13,7 +13,7 @@ from bench.field import CONTENDERS, ROOT, Field
 from bench.measure import Figure, Settings
 from bench.races import RACES, Result
 from bench.workloads import LARGE, USUAL, WORKLOADS
-from localworld.system import available_cpus
+from localworld.system.machine import available_cpus
 
 NAMES = [contender.name for contender in CONTENDERS]
 

@@ -60,7 +60,7 @@ WORKLOADS: dict[str, Workload] = {**USUAL, **LARGE, "hosts": hosts}
 def _step_cost(
     settings: Settings, steps: int, commit: Literal["journal", "files"] = "journal"
 ) -> float:
-    """A new World for each sample, so that none pays for the checkpoint of the one before."""
+    """A new World for each sample, so that none pays for the write-out of the one before."""
     with tempfile.TemporaryDirectory(dir=settings.folder) as folder:
         config = lw.Config(dir=folder, workers=settings.workers, commit=commit)
         with lw.World.open(config, "bench.app:runners") as world, lw.Client(world) as client:

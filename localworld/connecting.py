@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from localworld.client.store_location import Place, place_of
-from localworld.client.transport import Address, Database, Url
+from localworld.client.store_location import StoreLocation, locate_store
+from localworld.client.transports.interface import Address, DatabaseAddress, Url
 from localworld.config import Config
 from localworld.errors import InvalidInput
 from localworld.store_url import is_store
@@ -50,12 +50,12 @@ def _address_of(target: str | os.PathLike[str], token: str | None) -> Address:
         )
     text = os.fspath(target)
     if is_store(text.strip()):
-        return address_at(place_of(Config.dir, text))
+        return address_at(locate_store(Config.dir, text))
     scheme, separator, _ = text.partition("://")
     if not separator or "/" in scheme:
         if (scheme := text.partition(":/")[0]) != text and scheme in _SCHEMES:
             raise InvalidInput(f"a URL is a str that starts with {scheme}://, with two slashes")
-        return place_of(target)
+        return locate_store(target)
     if scheme.lower() not in ("http", "https"):
         raise InvalidInput(
             f"a URL starts with http://, https://, sqlite:// or postgresql://, not {scheme}://"
@@ -63,17 +63,21 @@ def _address_of(target: str | os.PathLike[str], token: str | None) -> Address:
     return Url(text, token)
 
 
-def address_at(place: Place) -> Address:
-    return place if place.dir else Database(place, partial(_client_only_world, place))
+def address_at(location: StoreLocation) -> Address:
+    return (
+        location
+        if location.dir
+        else DatabaseAddress(location, partial(_client_only_world, location))
+    )
 
 
 @contextmanager
-def _client_only_world(place: Place) -> Iterator[World]:
+def _client_only_world(location: StoreLocation) -> Iterator[World]:
     from localworld.offline import holds_world
     from localworld.world import World
 
-    assert place.store
-    if not holds_world(place):  # a mistyped name must not leave tables in another database
-        raise place.unserved()
-    with World.open(Config(store=place.store.url), None) as world:
+    assert location.store
+    if not holds_world(location):  # a mistyped name must not leave tables in another database
+        raise location.unserved()
+    with World.open(Config(store=location.store.url), None) as world:
         yield world

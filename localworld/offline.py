@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from localworld.backends.files import Disk, FilesBackend
 from localworld.backends.interface import Backend
-from localworld.client.store_location import Place, place_of
-from localworld.clock import Clock
+from localworld.client.store_location import StoreLocation, locate_store
 from localworld.config import Config
 from localworld.coordinator.api.streams import StreamReads
 from localworld.errors import NotFound, Unavailable
@@ -16,6 +15,7 @@ from localworld.maintenance import migration_marker
 from localworld.queries.router import Router
 from localworld.queries.run_parts import RunPartQueries
 from localworld.queries.runs import RunQueries
+from localworld.system.clock import Clock
 
 if TYPE_CHECKING:
     from localworld.backends.sql.postgres.backend import PostgresBackend
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 class Offline:
     """Holds a directory's lock while it is entered, so keep that short."""
 
-    def __init__(self, where: Place | str | os.PathLike[str]) -> None:
-        self._place = where if isinstance(where, Place) else place_of(where)
+    def __init__(self, where: StoreLocation | str | os.PathLike[str]) -> None:
+        self._place = where if isinstance(where, StoreLocation) else locate_store(where)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -68,7 +68,7 @@ class Offline:
         return future
 
 
-def holds_world(place: Place) -> bool:
+def holds_world(place: StoreLocation) -> bool:
     """Finds out without creating one."""
     with suppress(NotFound), Offline(place):
         return True

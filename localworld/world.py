@@ -20,7 +20,6 @@ from localworld.backends.opening import (
     refuse_network_filesystem,
 )
 from localworld.client.groups import Groups
-from localworld.clock import Clock
 from localworld.config import Config
 from localworld.coordinator.log import logger
 from localworld.coordinator.loop import Coordinator
@@ -30,7 +29,8 @@ from localworld.ipc.reactor import Reactor
 from localworld.maintenance.migration_marker import refuse_unfinished
 from localworld.sdk.definitions import Runners
 from localworld.store_url import parse_store
-from localworld.system import path_of
+from localworld.system.clock import Clock
+from localworld.system.filesystem import path_of
 from localworld.units import seconds
 from localworld.workers.launch.processes import ProcessLauncher
 from localworld.workers.launch.threads import ThreadLauncher

@@ -28,7 +28,7 @@ def steps(settings: Settings) -> list[Figure]:
 
 
 def _fan_out(settings: Settings, width: int) -> tuple[float, float]:
-    """The stop is timed too, or most of a narrow one's checkpoint would go unpaid."""
+    """The stop is timed too, or most of a narrow one's write-out would go unpaid."""
     with new_directory(settings) as directory, serving(directory) as server:
         with server.watching_memory() as memory:
             seconds = timed(

@@ -85,7 +85,7 @@ class Server:
         return 100 * (self._cpu_seconds() - before) / seconds
 
     def stop(self) -> None:
-        """Returns once the journal's checkpoint is written."""
+        """Returns once the journal's write-out is written."""
         self._process.terminate()
         if self._process.wait():
             raise SystemExit(f"localworld run exited with {self._process.returncode}")

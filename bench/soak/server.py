@@ -13,7 +13,7 @@ import psutil
 
 import localworld as lw
 from bench.soak import app
-from localworld.client.transport import DirectorySocket
+from localworld.client.transports.blocking import DirectorySocket
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from localworld.clock import Clock
 from localworld.errors import CorruptRecord
 from localworld.model.events import Event
 from localworld.model.records import Delivery, Key, Note, Record, Removal, Run, RunStatus, evolve
+from localworld.system.clock import Clock
 
 R = TypeVar("R", bound=Record)
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from localworld import system
 from localworld.backends.files import Disk, FilesBackend
 from localworld.backends.interface import Backend
 from localworld.config import Config
 from localworld.errors import InvalidInput, NotFound
 from localworld.store_url import parse_store
+from localworld.system import filesystem
 
 
 def directory_of(config: Config) -> str | None:
@@ -39,14 +39,14 @@ def _make_directory(path: str) -> None:
         with suppress(PermissionError):  # a folder that we may write to, but not list
             parent_fd = os.open(parent, os.O_RDONLY)
             try:
-                system.sync_file(parent_fd)
+                filesystem.sync_file(parent_fd)
             finally:
                 os.close(parent_fd)
 
 
 def refuse_network_filesystem(config: Config, dir_fd: int) -> None:
     """For serving. A World there can still be read, migrated and verified, as a backup must be."""
-    if kind := system.network_filesystem(system.path_of(dir_fd)):
+    if kind := filesystem.network_filesystem(filesystem.path_of(dir_fd)):
         shown = parse_store(config.store).shown if config.store else os.fspath(config.dir)
         raise InvalidInput(
             f"{shown} is on a network file system ({kind}), where locks and syncs cannot be "

@@ -11,7 +11,7 @@ Address = tuple[Any, ...]  # of a file or a row
 
 
 @dataclass(frozen=True)
-class Entry:
+class RawEntry:
     kind: Any
     address: Address
     data: bytes | OSError
@@ -19,13 +19,13 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Fault:
+class StorageFault:
     where: str
     problem: str
     mend: Callable[[], object] | None = None
 
 
-class Shelf(ABC):
+class RawStore(ABC):
     crashed = False  # so writes that never reached their commit point may lie about
     mendable = True
 
@@ -34,22 +34,22 @@ class Shelf(ABC):
         """Of all that have a view or an event."""
 
     @abstractmethod
-    def view(self, run_id: str) -> Entry | None: ...
+    def view(self, run_id: str) -> RawEntry | None: ...
 
     @abstractmethod
-    def events(self, run_id: str) -> Iterator[tuple[int, Entry]]:
+    def events(self, run_id: str) -> Iterator[tuple[int, RawEntry]]:
         """With their slots, in that order."""
 
     @abstractmethod
-    def records(self, run_id: str) -> Iterator[Entry]:
+    def records(self, run_id: str) -> Iterator[RawEntry]:
         """Those whose key starts with the run's ID."""
 
     @abstractmethod
-    def shared(self) -> Iterator[Entry]:
+    def shared(self) -> Iterator[RawEntry]:
         """All other records."""
 
     @abstractmethod
-    def blob(self, run_id: str, name: str) -> Entry | None:
+    def blob(self, run_id: str, name: str) -> RawEntry | None:
         """`CorruptRecord` if it fails a checksum."""
 
     @abstractmethod
@@ -63,10 +63,10 @@ class Shelf(ABC):
         return ()
 
     @abstractmethod
-    def index_faults(self, run: Run, hooks: list[Hook]) -> Iterator[Fault]: ...
+    def index_faults(self, run: Run, hooks: list[Hook]) -> Iterator[StorageFault]: ...
 
     @abstractmethod
-    def own_faults(self) -> Iterator[Fault]:
+    def own_faults(self) -> Iterator[StorageFault]:
         """What only this backend can have. Asked for after every run's `index_faults`."""
 
     @abstractmethod

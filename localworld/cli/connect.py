@@ -8,15 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from localworld.client.store_location import Place, place_of
-from localworld.client.transport import (
-    DirectorySocket,
-    InProcess,
-    Transport,
-    Url,
-    WorldLike,
-    transport_to,
-)
+from localworld.client.store_location import StoreLocation, locate_store
+from localworld.client.transports.blocking import DirectorySocket, InProcess, transport_to
+from localworld.client.transports.interface import Transport, Url, WorldLike
 from localworld.connecting import address_at
 from localworld.errors import InUse, NotFound
 from localworld.ipc.frames import Message
@@ -33,15 +27,15 @@ def coordinator(
     *, dir: str, store: str | None = None, url: str | None = None, token: str | None = None
 ) -> AbstractContextManager[Transport]:
     """Its calls raise `Unavailable` unless one is serving, or Postgres can answer without."""
-    return closing(transport_to(Url(url, token) if url else address_at(place_of(dir, store))))
+    return closing(transport_to(Url(url, token) if url else address_at(locate_store(dir, store))))
 
 
 def serving(*, dir: str, store: str | None = None) -> bool:
-    place = place_of(dir, store)
-    if place.dir:
-        with closing(DirectorySocket(place)) as socket:
+    location = locate_store(dir, store)
+    if location.dir:
+        with closing(DirectorySocket(location)) as socket:
             return socket.listening()
-    with suppress(NotFound), _offline(place) as stored:
+    with suppress(NotFound), _offline(location) as stored:
         return any_takes_runs(stored.hosts())
     return False
 
@@ -53,10 +47,10 @@ def any_takes_runs(hosts: list[Message]) -> bool:
 
 def reading(**where: Any) -> AbstractContextManager[Transport]:
     """For what is stored. Print after leaving: no World can open a directory meanwhile."""
-    place = place_of(where["dir"], where["store"])
-    if where["url"] or place.dir:
+    location = locate_store(where["dir"], where["store"])
+    if where["url"] or location.dir:
         return watching(**where)
-    return _stored(place)
+    return _stored(location)
 
 
 def watching(
@@ -65,25 +59,25 @@ def watching(
     """As `reading`, but while a coordinator serves, the transport `reconnects` and can wait."""
     if url:
         return coordinator(dir=dir, url=url, token=token)
-    place = place_of(dir, store)
-    if place.path and not (os.path.isfile if store else os.path.isdir)(place.path):
+    location = locate_store(dir, store)
+    if location.path and not (os.path.isfile if store else os.path.isdir)(location.path):
         kind, flag = ("database", "--store") if store else ("directory", "--dir")
         raise NotFound(
-            f"there is no {kind} {place.path}; "
+            f"there is no {kind} {location.path}; "
             f"go to the folder in which the workflows ran, or name their {kind} with {flag}"
         )
-    return coordinator_or(lambda: _offline(place), dir=dir, store=store)
+    return coordinator_or(lambda: _offline(location), dir=dir, store=store)
 
 
-def _offline(place: Place) -> Offline:
+def _offline(location: StoreLocation) -> Offline:
     from localworld.offline import Offline
 
-    return Offline(place)
+    return Offline(location)
 
 
 @contextmanager
-def _stored(place: Place) -> Iterator[Transport]:
-    with _offline(place) as world:
+def _stored(location: StoreLocation) -> Iterator[Transport]:
+    with _offline(location) as world:
         yield InProcess(world)
 
 

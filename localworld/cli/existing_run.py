@@ -5,7 +5,7 @@ from contextlib import suppress
 from localworld.cli.output.terminal import note
 from localworld.client import operations
 from localworld.client.driver import perform
-from localworld.client.transport import Transport
+from localworld.client.transports.interface import Transport
 from localworld.errors import RunNotFound
 from localworld.ipc.frames import Message
 from localworld.model.records import RunStatus

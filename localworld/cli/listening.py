@@ -11,11 +11,11 @@ from typing import Any
 
 import click
 
-from localworld import system
 from localworld.cli import connect
-from localworld.client.http_transport import check_token
-from localworld.client.store_location import Place
+from localworld.client.store_location import StoreLocation
+from localworld.client.transports.http import check_token
 from localworld.errors import InUse, InvalidInput, Unavailable
+from localworld.system import filesystem
 
 TOKEN_FILE = "token"
 _ADDRESS = re.compile(r"(?:\[([^\[\]]+)\]|([^:/\[\]]+)):([0-9]{1,5})")
@@ -37,7 +37,7 @@ def _joined(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def bind(host: str, port: int, place: Place) -> socket.socket:
+def bind(host: str, port: int, location: StoreLocation) -> socket.socket:
     """Callers that come before the World serves wait in the socket's backlog."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -46,7 +46,7 @@ def bind(host: str, port: int, place: Place) -> socket.socket:
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         if number == errno.EADDRINUSE:
-            _refuse_if_served(place)
+            _refuse_if_served(location)
         cause = os.strerror(number) if number > 0 else "there is no such host"
         raise Unavailable(
             f"cannot listen on {_joined(host, port)}: {cause}; choose another address with "
@@ -57,13 +57,13 @@ def bind(host: str, port: int, place: Place) -> socket.socket:
     return listener
 
 
-def _refuse_if_served(place: Place) -> None:
+def _refuse_if_served(location: StoreLocation) -> None:
     """Another port would not help someone who has started the same command twice."""
-    if place.dir is None:
+    if location.dir is None:
         return  # Postgres welcomes another host
-    with suppress(Unavailable), connect.coordinator(dir=place.dir) as transport:
+    with suppress(Unavailable), connect.coordinator(dir=location.dir) as transport:
         pid = transport.call("world.status", {}, 2.0)["pid"]
-        raise InUse(f"{place.name} is in use by another World (pid {pid})")
+        raise InUse(f"{location.name} is in use by another World (pid {pid})")
 
 
 def origin(listener: socket.socket) -> str:
@@ -85,5 +85,5 @@ def kept_token(dir: str) -> str:
         file.write(f"{token}\n")
         file.flush()
         new.replace(path)  # before the sync, as `status` already says that we serve
-        system.sync_file(file.fileno())
+        filesystem.sync_file(file.fileno())
     return token

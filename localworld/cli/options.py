@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from localworld.client.http_transport import check_token, check_url
+from localworld.client.transports.http import check_token, check_url
 from localworld.config import MAX_WORKERS, Config
 from localworld.errors import InvalidInput
 from localworld.store_url import is_store, parse_store

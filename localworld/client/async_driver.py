@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
-from localworld.client.async_transport import AsyncTransport
 from localworld.client.effects import Compute, Item, Operation, Request
+from localworld.client.transports.interface import AsyncTransport
 from localworld.errors import LocalWorldError
 
 T = TypeVar("T")

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple, ove
 
 from localworld.client import operations
 from localworld.client.async_driver import iterate, perform
-from localworld.client.async_transport import AsyncTransport, async_transport_of, async_transport_to
 from localworld.client.details import (
     Chunk,
     EventDetails,
@@ -16,11 +15,11 @@ from localworld.client.details import (
     RunDetails,
     StepDetails,
 )
-from localworld.client.streams import Reader
-from localworld.client.transport import (
-    Address,
-    WorldLike,
-)
+from localworld.client.handles import Client
+from localworld.client.streams import StreamReader
+from localworld.client.transports.asynchronous import AsyncInProcess, async_transport_to
+from localworld.client.transports.interface import Address, AsyncTransport, WorldLike
+from localworld.errors import InvalidInput
 from localworld.model.records import RunStatus
 from localworld.units import Duration
 
@@ -73,11 +72,11 @@ class AsyncRun(Generic[R_co]):
         await perform(self._transport, operations.set_attributes(self.id, attributes))
 
     def stream(self, name: str = "", start: int = 0) -> AsyncIterator[Any]:
-        reader = Reader(self.id, name, start, reconnects=self._transport.reconnects)
+        reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
         return iterate(self._transport, reader.values())
 
     def chunks(self, name: str = "", start: int = 0) -> AsyncIterator[Chunk]:
-        reader = Reader(self.id, name, start, reconnects=self._transport.reconnects)
+        reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
         return iterate(self._transport, reader.chunks())
 
 
@@ -194,3 +193,18 @@ class AsyncClient:
 
     async def hook(self, token: str) -> HookDetails:
         return await perform(self._transport, operations.hook(token))
+
+
+def async_transport_of(source: WorldLike | Client | AsyncClient) -> AsyncTransport:
+    """A way to the World itself, or to the one that a client talks to."""
+    if isinstance(source, AsyncClient):
+        return source._transport
+    target = source._target if isinstance(source, Client) else source
+    if isinstance(target, Address):
+        return async_transport_to(target)
+    if not hasattr(target, "request"):
+        raise InvalidInput(
+            f"expected a World or a client, not a {type(target).__name__}; "
+            "to reach a directory or a URL, use connect_async()"
+        )
+    return AsyncInProcess(target)

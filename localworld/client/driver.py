@@ -5,7 +5,7 @@ from collections.abc import Generator
 from typing import Any, TypeVar
 
 from localworld.client.effects import Compute, Operation, Pause, Request
-from localworld.client.transport import Transport
+from localworld.client.transports.interface import Transport
 from localworld.errors import LocalWorldError
 
 T = TypeVar("T")

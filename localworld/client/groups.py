@@ -31,7 +31,8 @@ from localworld.client.records import (
     Session,
     StreamDetails,
 )
-from localworld.client.transport import InProcess, WorldLike
+from localworld.client.transports.blocking import InProcess
+from localworld.client.transports.interface import WorldLike
 from localworld.codec import encode
 from localworld.errors import InvalidInput
 from localworld.ipc.frames import Message
@@ -65,7 +66,7 @@ class _Group:
         return Page(items=[make(item) for item in page["items"]], cursor=page["cursor"])
 
 
-class Runs(_Group):
+class RunsApi(_Group):
     _name = "runs"
 
     def create(
@@ -121,7 +122,7 @@ class Runs(_Group):
         return run_details(self._call("retry", id=id, new_id=new_id, from_start=from_start))
 
 
-class Events(_Group):
+class EventsApi(_Group):
     _name = "events"
 
     def append(
@@ -161,7 +162,7 @@ class Events(_Group):
         return self._list(event_details, run_id=run_id, subject=subject, **paging)
 
 
-class Steps(_Group):
+class StepsApi(_Group):
     _name = "steps"
 
     def get(self, run_id: str, id: str, *, payloads: bool = True) -> StepDetails:
@@ -171,7 +172,7 @@ class Steps(_Group):
         return self._list(step_details, run_id=run_id, **paging)
 
 
-class Hooks(_Group):
+class HooksApi(_Group):
     _name = "hooks"
 
     def get(self, id: str) -> HookDetails:
@@ -187,7 +188,7 @@ class Hooks(_Group):
         return perform(self._transport, operations.resume(token, payload, key))
 
 
-class Queue(_Group):
+class QueueApi(_Group):
     _name = "queue"
 
     def queue(
@@ -212,7 +213,7 @@ class Queue(_Group):
         return bool(self._call("cancel", id=id)["cancelled"])
 
 
-class Streams(_Group):
+class StreamsApi(_Group):
     _name = "streams"
 
     def write(
@@ -305,25 +306,25 @@ class Groups(ABC):
     def request(self, method: str, input: Message, /) -> Future[Any]: ...
 
     @property
-    def runs(self) -> Runs:
-        return Runs(self)
+    def runs(self) -> RunsApi:
+        return RunsApi(self)
 
     @property
-    def events(self) -> Events:
-        return Events(self)
+    def events(self) -> EventsApi:
+        return EventsApi(self)
 
     @property
-    def steps(self) -> Steps:
-        return Steps(self)
+    def steps(self) -> StepsApi:
+        return StepsApi(self)
 
     @property
-    def hooks(self) -> Hooks:
-        return Hooks(self)
+    def hooks(self) -> HooksApi:
+        return HooksApi(self)
 
     @property
-    def queue(self) -> Queue:
-        return Queue(self)
+    def queue(self) -> QueueApi:
+        return QueueApi(self)
 
     @property
-    def streams(self) -> Streams:
-        return Streams(self)
+    def streams(self) -> StreamsApi:
+        return StreamsApi(self)

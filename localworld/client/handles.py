@@ -15,14 +15,9 @@ from localworld.client.details import (
     StepDetails,
 )
 from localworld.client.driver import iterate, perform
-from localworld.client.streams import Reader
-from localworld.client.transport import (
-    Address,
-    InProcess,
-    Transport,
-    WorldLike,
-    transport_to,
-)
+from localworld.client.streams import StreamReader
+from localworld.client.transports.blocking import InProcess, transport_to
+from localworld.client.transports.interface import Address, Transport, WorldLike
 from localworld.errors import InvalidInput
 from localworld.model.records import RunStatus
 from localworld.units import Duration
@@ -93,12 +88,12 @@ class Run(Generic[R_co]):
 
         A negative `start` counts from the end. It goes on through continuations and restarts.
         """
-        reader = Reader(self.id, name, start, reconnects=self._transport.reconnects)
+        reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
         return iterate(self._transport, reader.values())
 
     def chunks(self, name: str = "", start: int = 0) -> Iterator[Chunk]:
         """As `stream`, with each value's index and the attempt that wrote it."""
-        reader = Reader(self.id, name, start, reconnects=self._transport.reconnects)
+        reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
         return iterate(self._transport, reader.chunks())
 
 

@@ -9,7 +9,7 @@ from localworld.store_url import Store, parse_store
 
 
 @dataclass(frozen=True)
-class Place:
+class StoreLocation:
     name: str  # for messages, so it has no password
     dir: str | None  # which holds the socket and the token; Postgres has none
     store: Store | None = None
@@ -30,12 +30,12 @@ class Place:
         )
 
 
-def place_of(dir: str | os.PathLike[str], store: str | None = None) -> Place:
+def locate_store(dir: str | os.PathLike[str], store: str | None = None) -> StoreLocation:
     """Its paths are absolute, so it means the same after a chdir."""
     if store is None:
         path = os.path.abspath(os.path.expanduser(dir))
-        return Place(path, path)
+        return StoreLocation(path, path)
     parsed = parse_store(store)
     if parsed.shared:
-        return Place(parsed.shown, None, parsed)
-    return Place(f"sqlite:///{parsed.path}", parsed.dir, parsed)
+        return StoreLocation(parsed.shown, None, parsed)
+    return StoreLocation(f"sqlite:///{parsed.path}", parsed.dir, parsed)

@@ -13,7 +13,7 @@ _POLL_SECONDS = 30.0
 _PAGE = 1000
 
 
-class Reader:
+class StreamReader:
     """Without `follow` it ends at the last chunk that exists, rather than wait for more."""
 
     def __init__(

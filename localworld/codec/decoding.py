@@ -3,8 +3,9 @@
 from enum import Flag
 from typing import Any
 
-from localworld.codec import arrays, instances, slices
+from localworld.codec import instances, slices
 from localworld.codec.classes import find_class
+from localworld.codec.libraries import numpy_arrays
 from localworld.codec.scalars import READERS
 from localworld.codec.tags import TAG, Node, brief, part, read, type_name
 from localworld.errors import UndecodableValue
@@ -54,7 +55,7 @@ def _tagged(tag: str, node: Node) -> Any:
     if tag == "enum":
         return _member(find_class(tag, part(node, "class", str)), node)
     if tag in ("ndarray", "numpy_scalar"):
-        return arrays.read(node, decode_tree)
+        return numpy_arrays.read(node, decode_tree)
     raise UndecodableValue(f"the stored value has the unknown tag {brief(tag)}")
 
 

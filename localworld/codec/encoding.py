@@ -6,10 +6,11 @@ from typing import Any
 
 import orjson
 
-from localworld.codec import arrays, instances
+from localworld.codec import instances
 from localworld.codec.classes import kind_of, stored_name
+from localworld.codec.libraries import numpy_arrays
 from localworld.codec.scalars import WRITERS, is_unicode
-from localworld.codec.tags import MAX_BYTES, MAX_DEPTH, TAG, Fault, Node, brief, type_name
+from localworld.codec.tags import MAX_BYTES, MAX_DEPTH, TAG, Node, ValueFault, brief, type_name
 from localworld.errors import TooLarge, UnsupportedValue
 from localworld.text import printable
 
@@ -20,7 +21,7 @@ _REMEMBER_BYTES = 512
 _ADVICE = "convert it to a supported type, such as a dict, a list, bytes or a dataclass"
 
 
-class _TooDeep(Fault):
+class _TooDeep(ValueFault):
     pass
 
 
@@ -45,7 +46,7 @@ def encode(value: object, what: str = "the value", *, wrapped: bool = False) -> 
             f"{what} is over the limit of {MAX_BYTES >> 20} MiB as stored; "
             "write the data to a file and pass its path"
         ) from None
-    except Fault as fault:
+    except ValueFault as fault:
         where = f"{what}, at {fault.path}" if fault.steps else what
         error = TooLarge if isinstance(fault, _TooDeep) else UnsupportedValue
         raise error(f"{where}: {printable(str(fault))}") from None
@@ -67,7 +68,7 @@ class _Encoder:
     def arguments(self, wrapper: object) -> Any:
         try:
             return self.walk(wrapper, -1)
-        except Fault as fault:
+        except ValueFault as fault:
             if not isinstance(wrapper, dict):
                 fault.at("args")
             raise
@@ -133,7 +134,7 @@ class _Encoder:
         try:
             for item in items:
                 nodes.append(walk(item, depth))
-        except Fault as fault:
+        except ValueFault as fault:
             fault.at(f"[{len(nodes)}]")
             raise
         return nodes
@@ -167,7 +168,7 @@ class _Encoder:
             self._enter(len(items), depth)
             try:
                 nodes = [self.walk(item, depth) for item in items]
-            except Fault as fault:
+            except ValueFault as fault:
                 fault.at("{member}")
                 raise
             self._spend(0)
@@ -188,14 +189,14 @@ class _Encoder:
                 # What `*args` gathers among arguments by name is one more wrapper.
                 gathered = not depth and type(item) is list and str(key).startswith("*")
                 nodes[key] = self._list(item, 0) if gathered else walk(item, depth)
-        except Fault as fault:
+        except ValueFault as fault:
             fault.at(f"[{brief(key)}]" if depth else str(key))
             raise
         if plain:
             return nodes
         try:
             keys = [walk(key, depth) for key in nodes]
-        except Fault as fault:
+        except ValueFault as fault:
             fault.at("{key}")
             raise
         return {TAG: "dict", "keys": keys, "values": list(nodes.values())}
@@ -206,10 +207,10 @@ class _Encoder:
             return self._enum(value, depth)
         if kind is not None:
             return self._instance(kind, value, depth)
-        if arrays.is_numpy(value):
+        if numpy_arrays.is_numpy(value):
             inner = depth - 1 if value.dtype.kind == "O" else 0
-            return arrays.write(value, lambda item: self.walk(item, inner), self._spend)
-        raise Fault(f"a value of type {type_name(type(value))} cannot be stored; {_ADVICE}")
+            return numpy_arrays.write(value, lambda item: self.walk(item, inner), self._spend)
+        raise ValueFault(f"a value of type {type_name(type(value))} cannot be stored; {_ADVICE}")
 
     def _enum(self, member: Enum, depth: int) -> Node:
         node: Node = {TAG: "enum", "class": stored_name(type(member))}
@@ -218,7 +219,7 @@ class _Encoder:
             node["name"] = member.name
         try:
             node["value"] = self.walk(member.value, depth)
-        except Fault:  # beside a name, the value is there only for people to read
+        except ValueFault:  # beside a name, the value is there only for people to read
             if isinstance(member, Flag):
                 raise
         return node
@@ -232,7 +233,7 @@ class _Encoder:
             self._bytes += len(name)
             try:
                 node["fields"][name] = self.walk(item, depth)
-            except Fault as fault:
+            except ValueFault as fault:
                 dumpable = kind == "model" and not isinstance(fault, _TooDeep)
                 if not dumpable or (dumped := instances.dump_field(cls, name, item)) is None:
                     fault.at(f".{name}")

@@ -5,8 +5,8 @@ import math
 from datetime import date, timedelta
 from typing import Any
 
-from localworld.codec import arrays
 from localworld.codec.decoding import decode_tree
+from localworld.codec.libraries import numpy_arrays
 from localworld.codec.scalars import DECIMAL_BITS, READERS, read_text, write_base64
 from localworld.codec.tags import TAG, Node, brief, part, read
 
@@ -62,9 +62,9 @@ def _object(keys: list[Any], values: list[Any]) -> Any:
 
 def _array(node: Node) -> Any:
     if node["dtype"] == "object":
-        array = arrays.read(node, _walk)
+        array = numpy_arrays.read(node, _walk)
         return array.tolist() if array.size else []
-    array = arrays.read(node, decode_tree)
+    array = numpy_arrays.read(node, decode_tree)
     if node[TAG] == "ndarray" and not array.nbytes:
         return []
     if array.dtype.kind == "M":

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from localworld.codec.tags import TAG, Fault, Node, part, type_name
+from localworld.codec.tags import TAG, Node, ValueFault, part, type_name
 
 Moment = TypeVar("Moment", datetime, time)
 
@@ -66,7 +66,7 @@ def _write_moment(moment: datetime | time) -> Node:
         offset = zone.utcoffset(None)
         if offset is None:
             kind = type_name(type(zone))
-            raise Fault(f"a time zone of type {kind} cannot be stored; use ZoneInfo(name)")
+            raise ValueFault(f"a time zone of type {kind} cannot be stored; use ZoneInfo(name)")
         if type(zone) is timezone and zone.tzname(None) != timezone(offset).tzname(None):
             node["offset_name"] = zone.tzname(None)
     if moment.fold:

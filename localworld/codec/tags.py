@@ -18,7 +18,7 @@ MAX_BYTES = 64 << 20
 MAX_DEPTH = 100
 
 
-class Fault(Exception):
+class ValueFault(Exception):
     """Something wrong inside a value. Each level adds its step of the path on the way out."""
 
     def __init__(self, problem: str) -> None:

@@ -55,7 +55,7 @@ from localworld.model.records import Delivery, Step
 from localworld.queries.router import Router, operation
 from localworld.queries.run_parts import RunPartQueries
 from localworld.queries.runs import RunQueries
-from localworld.system import available_cpus
+from localworld.system.machine import available_cpus
 from localworld.text import printable
 from localworld.workers.protocol import Launcher
 

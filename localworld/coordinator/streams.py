@@ -12,7 +12,15 @@ from localworld.coordinator.commit.waiters import Topic, Waiters
 from localworld.coordinator.queue.deliveries import backoff
 from localworld.errors import Refused, Unavailable
 from localworld.model.names import new_id
-from localworld.model.records import Chunk, Session, Step, StepStatus, Stream, WriteKey, evolve
+from localworld.model.records import (
+    Chunk,
+    Step,
+    StepStatus,
+    Stream,
+    StreamSession,
+    WriteKey,
+    evolve,
+)
 
 T = TypeVar("T")
 
@@ -113,10 +121,10 @@ class StreamWrites:
 
         return await self._change(writer, name, close)
 
-    async def open_session(self, writer: StreamAuthor, name: str) -> Session:
+    async def open_session(self, writer: StreamAuthor, name: str) -> StreamSession:
         """Its writes are numbered from 0."""
         owner = (writer.step.id, writer.step.execution) if writer.step else (None, 0)
-        session = Session(new_id("sess"), self._host, *owner)
+        session = StreamSession(new_id("sess"), self._host, *owner)
 
         def claim(draft: RunTransaction, stream: Stream) -> None:
             if not _has(stream, session.id):
@@ -202,7 +210,7 @@ class StreamWrites:
                 self._waiters.notify(news_of(*key))
 
 
-def _renewed(draft: RunTransaction, session: Session) -> Session:
+def _renewed(draft: RunTransaction, session: StreamSession) -> StreamSession:
     return evolve(session, expires_at=draft.now + CLIENT_LEASE_SECONDS)
 
 

@@ -9,8 +9,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from localworld.client.async_transport import AsyncTransport, async_transport_of
-from localworld.client.http_transport import PREFIX
+from localworld.client.async_handles import async_transport_of
+from localworld.client.transports.http import PREFIX
+from localworld.client.transports.interface import AsyncTransport
 from localworld.errors import InvalidInput, LocalWorldError, NotFound
 from localworld.http.exchange import Endpoint, refusal
 from localworld.http.metrics import Metrics

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import orjson
 
-from localworld.client.http_transport import FRAME_TYPE
+from localworld.client.transports.http import FRAME_TYPE
 from localworld.codec import MAX_BYTES, MAX_DEPTH, encode, to_plain
 from localworld.codec.tags import MARKER
 from localworld.errors import InvalidInput, TooLarge, UndecodableValue

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.responses import Response
 
-from localworld.client.transport import PATIENCE_SECONDS
+from localworld.client.transports.interface import PATIENCE_SECONDS
 from localworld.http.exchange import HEADERS
 from localworld.http.procedures import Procedures
 from localworld.ipc.frames import Message

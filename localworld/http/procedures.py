@@ -6,9 +6,8 @@ import hmac
 from starlette.requests import Request
 from starlette.responses import Response
 
-from localworld.client.async_transport import AsyncTransport
-from localworld.client.http_transport import check_token
-from localworld.client.transport import PATIENCE_SECONDS
+from localworld.client.transports.http import check_token
+from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
 from localworld.codec import MAX_BYTES
 from localworld.errors import InvalidInput, Unauthorized
 from localworld.http import formats

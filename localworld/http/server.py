@@ -33,7 +33,7 @@ def _no_room() -> bytes:
     return b"HTTP/1.1 503 Service Unavailable\r\n%s\r\n%s" % (headers, response.body)
 
 
-class _Connection(H11Protocol):
+class _HttpConnection(H11Protocol):
     heard_at = 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -79,8 +79,8 @@ class _Server(uvicorn.Server):
         await asyncio.wait([self._accepting])
         await super().shutdown(sockets)
 
-    def _connection(self) -> _Connection:
-        return _Connection(self.config, self.server_state, self.lifespan.state)
+    def _connection(self) -> _HttpConnection:
+        return _HttpConnection(self.config, self.server_state, self.lifespan.state)
 
     async def _accept(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -120,7 +120,7 @@ def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
     """Leave it after the World has closed, which is what ends the long polls."""
     config = uvicorn.Config(
         app,
-        http=_Connection,
+        http=_HttpConnection,
         loop="asyncio",
         ws="none",
         lifespan="off",

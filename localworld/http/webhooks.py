@@ -8,8 +8,7 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import Response
 
-from localworld.client.async_transport import AsyncTransport
-from localworld.client.transport import PATIENCE_SECONDS
+from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
 from localworld.codec import decode, encode
 from localworld.errors import (
     Busy,

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from localworld.clock import Clock
+from localworld.system.clock import Clock
 
 T = TypeVar("T")
 Callback = Callable[[], object]

@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from localworld import system
 from localworld.backends.opening import open_directory
 from localworld.config import Config
 from localworld.errors import InvalidInput, NotFound, Refused, Unavailable
 from localworld.maintenance.directory_copy import copy_directory
-from localworld.maintenance.verification import existing_directory
+from localworld.maintenance.verify.verification import existing_directory
 from localworld.store_url import Store, parse_store
+from localworld.system import filesystem
 
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 
@@ -74,5 +74,5 @@ def _copy_sqlite(store: Store, target: Path, *, into: bool) -> BackedUp:
         except sqlite3.Error as error:
             raise Unavailable(f"cannot copy {source} to {target}: {error}") from None
         partial.rename(target)
-        system.sync_file(folder)
+        filesystem.sync_file(folder)
     return BackedUp(str(target), target.stat().st_size)

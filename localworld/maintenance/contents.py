@@ -41,22 +41,22 @@ _OF_A_RUN: tuple[type[Record], ...] = (
 _OF_THE_WORLD: tuple[type[Record], ...] = (Hook, Token, QueueKey, Delivery, Note)
 
 
-class Item(NamedTuple):
+class StoredItem(NamedTuple):
     run_id: str  # "" for a note
     stored: Run | Event | Record
 
 
-def walk(backend: Backend) -> Iterator[Item]:
+def walk(backend: Backend) -> Iterator[StoredItem]:
     """Each run in order of number, followed by its events and its records; then all the rest.
 
     An event has its payload even if that is a blob. Memory holds one page, or one large value.
     Damage raises `CorruptRecord`: nothing is left out in silence.
     """
     for run in runs(backend):
-        yield from (Item(run.id, stored) for stored in of_run(backend, run))
+        yield from (StoredItem(run.id, stored) for stored in of_run(backend, run))
     for kind in _OF_THE_WORLD:
         for record in records(backend, kind, None):
-            yield Item("" if isinstance(record, Note) else record.run_id, record)
+            yield StoredItem("" if isinstance(record, Note) else record.run_id, record)
 
 
 def runs(backend: Backend) -> Iterator[Run]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from localworld.backends.interface import Backend, Commit
-from localworld.maintenance.contents import Item
+from localworld.maintenance.contents import StoredItem
 from localworld.model.events import Event
 from localworld.model.records import Run, evolve
 
@@ -11,7 +11,7 @@ BATCH_ITEMS = 500
 BATCH_BYTES = 4 * 1024 * 1024
 
 
-def copy(items: Iterable[Item], target: Backend) -> None:
+def copy(items: Iterable[StoredItem], target: Backend) -> None:
     """In batches that each cost one sync. Until the last, the target is not a consistent World."""
     batch: dict[str, Commit] = {}
     count = size = 0

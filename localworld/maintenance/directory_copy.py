@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from localworld.backends.files import Disk, FilesBackend, snapshot, version
-from localworld.backends.files.raw_store import FilesShelf
+from localworld.backends.files.raw_store import FilesRawStore
 from localworld.backends.files.records.layout import TEMP, with_parents
 from localworld.backends.opening import open_directory
 from localworld.maintenance.snapshot import held_still
@@ -52,7 +52,7 @@ def _recover(path: str, was_served: bool) -> None:
         disk = Disk(fd, path)
         if was_served:  # its moment is between two commits, so none is half done
             disk.remove(version.UNCLOSED)
-        FilesShelf(disk, writing=True).mark_lost_views()
+        FilesRawStore(disk, writing=True).mark_lost_views()
         disk.write(version.UNCLOSED, b"")  # so that payloads of no event are removed
         backend = FilesBackend(disk, commit="files")
         backend.open()

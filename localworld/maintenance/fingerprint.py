@@ -7,23 +7,23 @@ from dataclasses import dataclass
 
 import orjson
 
-from localworld.maintenance.contents import Item
+from localworld.maintenance.contents import StoredItem
 
 
 @dataclass(frozen=True)
-class Tally:
+class Fingerprint:
     """Both by the name of the kind. Hashes are summed, since backends list in different orders."""
 
     counts: Counter[str]
     sums: Counter[str]
 
-    def differences(self, other: "Tally") -> list[str]:
+    def differences(self, other: "Fingerprint") -> list[str]:
         kinds = self.counts.keys() | other.counts.keys()
         return sorted(kind for kind in kinds if self.sums[kind] != other.sums[kind])
 
 
-def tally(items: Iterable[Item]) -> Tally:
-    found = Tally(Counter(), Counter())
+def fingerprint(items: Iterable[StoredItem]) -> Fingerprint:
+    found = Fingerprint(Counter(), Counter())
     for item in items:
         kind = type(item.stored).__name__
         found.counts[kind] += 1
@@ -31,7 +31,7 @@ def tally(items: Iterable[Item]) -> Tally:
     return found
 
 
-def _hash(item: Item) -> int:
+def _hash(item: StoredItem) -> int:
     fields = item.stored.__dict__.copy()
     payload = fields.pop("payload", None)
     fields.pop("blob", None)  # each backend names its own

@@ -12,9 +12,9 @@ from localworld.backends.opening import backend_for
 from localworld.config import Config
 from localworld.errors import Conflict, InUse, InvalidInput, NotFound, Refused
 from localworld.maintenance import contents, migration_marker
-from localworld.maintenance.contents import Item
+from localworld.maintenance.contents import StoredItem
 from localworld.maintenance.copying import copy
-from localworld.maintenance.fingerprint import tally
+from localworld.maintenance.fingerprint import fingerprint
 from localworld.model.names import new_id
 from localworld.model.records import Note, Run
 from localworld.store_url import parse_store
@@ -37,7 +37,7 @@ def migrate(source: Config, target: Config, progress: Progress = lambda *_: None
     _refuse_overlap(source, target)
     live = Counter[bool]()
 
-    def walk(stage: str, backend: Backend) -> Iterator[Item]:
+    def walk(stage: str, backend: Backend) -> Iterator[StoredItem]:
         live.clear()
         for done, item in enumerate(contents.walk(backend)):
             if not done % ITEMS_PER_REPORT:
@@ -55,9 +55,9 @@ def migrate(source: Config, target: Config, progress: Progress = lambda *_: None
             copy(walk("Copying", old), new)
         # Opened anew, so that what is checked is what a coordinator would find.
         with _stopped(target, read_only=False) as new:
-            copied = tally(walk("Reading the copy", new))
+            copied = fingerprint(walk("Reading the copy", new))
             # Read again, since nothing keeps a host off a Postgres source meanwhile.
-            original = tally(walk("Reading the source", old))
+            original = fingerprint(walk("Reading the source", old))
             _refuse_served(old, source)
             if migration_marker.of(new) != ours:
                 raise Conflict(f"another migration has taken over {shown(target)}")

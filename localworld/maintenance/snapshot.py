@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from localworld.backends.files import Disk, snapshot, version
-from localworld.client.transport import DirectorySocket
+from localworld.client.transports.blocking import DirectorySocket
 from localworld.errors import InUse, LocalWorldError, Unavailable
 from localworld.model.names import new_id
 

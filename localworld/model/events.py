@@ -70,7 +70,7 @@ class RunStarted(Inheritable):
     timeout: NotRequired[float]  # from which the deadline follows
 
 
-class RunFailed(TypedDict):
+class RunFailure(TypedDict):
     error: Failure
 
 
@@ -142,7 +142,7 @@ class Usage(TypedDict, total=False):
     peak_bytes: int
 
 
-class Execution(TypedDict):
+class ExecutionEnded(TypedDict):
     execution: int
     usage: NotRequired[Usage]
 
@@ -152,16 +152,16 @@ class StepStarted(TypedDict):
     host: NotRequired[str]
 
 
-class StepCompleted(Execution, Inheritable):
+class StepCompleted(ExecutionEnded, Inheritable):
     """The payload is the result. A reused step completes with execution 0."""
 
 
-class StepRetrying(Execution):
+class StepRetrying(ExecutionEnded):
     error: Failure
     retry_at: float
 
 
-class StepInterrupted(Execution):
+class StepInterrupted(ExecutionEnded):
     """The execution ended through no fault of the step, and uses no attempt."""
 
     stalled: NotRequired[bool]  # its code was missing, so it never began
@@ -172,7 +172,7 @@ class StepInterrupted(Execution):
 FailureKind = Literal["error", "timeout", "crash", "memory"]
 
 
-class StepFailed(Execution):
+class StepFailure(ExecutionEnded):
     error: Failure
     kind: FailureKind
     attempts: int
@@ -186,7 +186,7 @@ class WaitCreated(Scheduled, total=False):
     deadline: bool  # it limits something else, as `asyncio.timeout` does, and is no sleep
 
 
-class Webhook(TypedDict):
+class WebhookOptions(TypedDict):
     url: NotRequired[str]  # set by the coordinator
     method: NotRequired[str]
     manual: NotRequired[bool]
@@ -203,7 +203,7 @@ class HookCreated(Inheritable):
     consumed: NotRequired[int]  # 0, set by the coordinator: hook_consumed events will follow
     retain_seconds: NotRequired[float]
     force: NotRequired[bool]
-    webhook: NotRequired[Webhook]
+    webhook: NotRequired[WebhookOptions]
 
 
 class HookHeld(Inheritable):
@@ -243,7 +243,7 @@ DATA: dict[str, Any] = {
     "run_created": RunCreated,
     "run_started": RunStarted,
     "run_completed": Nothing,
-    "run_failed": RunFailed,
+    "run_failed": RunFailure,
     "run_cancelled": Nothing,
     "run_continued": RunContinued,
     "run_cancel_requested": RunCancelRequested,
@@ -260,7 +260,7 @@ DATA: dict[str, Any] = {
     "step_completed": StepCompleted,
     "step_retrying": StepRetrying,
     "step_interrupted": StepInterrupted,
-    "step_failed": StepFailed,
+    "step_failed": StepFailure,
     "step_cancel_requested": Nothing,
     "step_cancelled": Nothing,
     "wait_created": WaitCreated,

@@ -10,7 +10,7 @@ from dataclasses import field
 from enum import StrEnum
 from typing import Any
 
-from localworld.model.events import StepOptions, Usage, Watcher, Webhook
+from localworld.model.events import StepOptions, Usage, Watcher, WebhookOptions
 from localworld.model.frozen import evolve as evolve
 from localworld.model.frozen import frozen
 
@@ -148,7 +148,7 @@ class Hook:
     slot: int  # of hook_created, which holds the metadata
     created_at: float
     retain_until: float | None = None
-    webhook: Webhook | None = None
+    webhook: WebhookOptions | None = None
     typed: bool = False
     reserved: bool = False
     follows: str | None = None
@@ -239,7 +239,7 @@ class Checkpoint(OfRun):
 
 
 @frozen
-class Session:
+class StreamSession:
     """The right to write a stream. It lapses with the execution, or else the host, that has it."""
 
     id: str
@@ -255,7 +255,7 @@ class Stream:
     name: str
     count: int = 0  # the commit point: chunks from this index on do not exist
     closed: bool = False
-    session: Session | None = None
+    session: StreamSession | None = None
     sequence: int = 0
 
     @property

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from uuid import UUID
 
 from localworld import codec
-from localworld.codec.arguments import by_name, spread
-from localworld.codec.conform import conform_arguments
+from localworld.codec.typecheck.arguments import by_name, spread
+from localworld.codec.typecheck.conform import conform_arguments
 from localworld.errors import InvalidInput, UndecodableValue
 from localworld.model.events import WAKING, HookCreated, StepCreated
 from localworld.model.names import check_attributes

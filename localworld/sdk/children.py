@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple, overload
 
 from localworld.errors import InvalidInput, UsageError
 from localworld.model.names import check_name
-from localworld.sdk.context import Started, require_engine
+from localworld.sdk.context import StartedChild, require_engine
 from localworld.sdk.definitions import BoundWorkflow, Workflow
 
 R = TypeVar("R")
@@ -17,7 +17,7 @@ Args = TypeVarTuple("Args")
 class Child(Generic[R]):
     """A run that `start` began. It goes on when its parent is cancelled or ends."""
 
-    def __init__(self, started: Started) -> None:
+    def __init__(self, started: StartedChild) -> None:
         self._started = started
 
     @property

@@ -36,7 +36,7 @@ def run_info() -> RunInfo:
     return info
 
 
-class Inbox(Protocol):
+class HookInbox(Protocol):
     """The engine's side of a hook."""
 
     token: str
@@ -50,7 +50,7 @@ class Inbox(Protocol):
     def respond(self, request_slot: int, response: bytes) -> None: ...
 
 
-class Started(Protocol):
+class StartedChild(Protocol):
     """The engine's side of a child with a life of its own."""
 
     run_id: str
@@ -77,11 +77,11 @@ class Engine(Protocol):
 
     def call_child(self, workflow: str, input: bytes) -> Coroutine[Any, Any, Any]: ...
 
-    async def start_child(self, workflow: str, input: bytes, id: str | None) -> Started: ...
+    async def start_child(self, workflow: str, input: bytes, id: str | None) -> StartedChild: ...
 
     async def claim(
         self, data: HookCreated, payload: bytes | None, convert: Callable[[Any], Any] | None
-    ) -> Inbox: ...
+    ) -> HookInbox: ...
 
     def add_rollback(self, data: StepCreated, input: bytes) -> None: ...
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from localworld import codec
-from localworld.codec.arguments import by_name
+from localworld.codec.typecheck.arguments import by_name
 from localworld.errors import InvalidInput, UsageError
 from localworld.model.events import StepCreated, StepOptions
 from localworld.model.names import check_name

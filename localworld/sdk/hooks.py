@@ -11,7 +11,7 @@ from localworld import codec
 from localworld.errors import InvalidInput, UsageError
 from localworld.model import events
 from localworld.model.names import check_name
-from localworld.sdk.context import Inbox, require_engine
+from localworld.sdk.context import HookInbox, require_engine
 from localworld.sdk.messages import (
     HTTP_TOKEN,
     Response,
@@ -31,7 +31,7 @@ _TOKEN_BYTES = 20
 class Hook(Generic[T]):
     """A claimed token and the payloads sent to it. `async for` ends when it is disposed."""
 
-    def __init__(self, inbox: Inbox) -> None:
+    def __init__(self, inbox: HookInbox) -> None:
         self._inbox = inbox
 
     @property
@@ -67,7 +67,7 @@ class Hook(Generic[T]):
 class Webhook(Hook[WebhookRequest]):
     """A hook that takes HTTP requests at `url`."""
 
-    def __init__(self, inbox: Inbox, manual: bool) -> None:
+    def __init__(self, inbox: HookInbox, manual: bool) -> None:
         super().__init__(inbox)
         self._manual = manual
         # The slot stays out of the request, which must be the same step input in a retried run.
@@ -136,7 +136,7 @@ async def hook(
         data["force"] = True
     convert = None
     if type is not None:
-        from localworld.codec.conform import conform  # step workers have no use for it
+        from localworld.codec.typecheck.conform import conform  # step workers have no use for it
 
         data["typed"] = True
         convert = partial(conform, type, what="the hook's payload")
@@ -154,7 +154,7 @@ async def webhook(
     manual: callers wait for `respond`.
     """
     engine = require_engine("webhook()", "a route of your own web server")
-    options = events.Webhook()
+    options = events.WebhookOptions()
     if method is not None:
         if not isinstance(method, str) or not HTTP_TOKEN.fullmatch(method):
             raise InvalidInput(f"a webhook's method must be such as 'POST', not {method!r}")

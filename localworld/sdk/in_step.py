@@ -20,7 +20,7 @@ class StepInfo:
     checkpoint: Any  # the last value that an earlier attempt saved, or None
 
 
-class Asker(Protocol):
+class CoordinatorCalls(Protocol):
     """An attempt's way to the coordinator. Any thread may use it."""
 
     def ask(self, method: str, input: dict[str, Any]) -> Any:
@@ -35,7 +35,7 @@ class Asker(Protocol):
     def progress(self, done: float, total: float) -> None: ...
 
 
-class Files(Protocol):
+class WrittenFiles(Protocol):
     """What an attempt has done to files."""
 
     def note(self, path: object = None) -> None: ...
@@ -49,8 +49,8 @@ class Attempt:
     task: int
     step: StepInfo
     run: context.RunInfo
-    asker: Asker
-    files: Files | None = None  # None if they are not to be synced
+    asker: CoordinatorCalls
+    files: WrittenFiles | None = None  # None if they are not to be synced
     open_streams: set[str] = field(default_factory=set)  # those last seen open
     sessions: set[tuple[str, int]] = field(default_factory=set)  # by stream and thread
     undo: dict[object, Callable[[], None]] = field(default_factory=dict)  # by what was changed

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 from weakref import WeakValueDictionary
 
 from localworld import codec
-from localworld.codec.arguments import spread
+from localworld.codec.typecheck.arguments import spread
 from localworld.ipc.frames import Message
 from localworld.sdk.definitions import Step, step
 from localworld.workers.protocol import Exit, Launcher, Listener, Role, Worker

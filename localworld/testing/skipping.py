@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from localworld.backends.interface import Commit
-from localworld.clock import Clock
 from localworld.coordinator.loop import Coordinator, Mode
 from localworld.coordinator.queue.deliveries import CHORES, WORKFLOWS
 from localworld.model.records import Hook, Run, RunStatus, Token
+from localworld.system.clock import Clock
 from localworld.testing.errors import Stalled
 
 _SLOW_STEP_SECONDS = 1.0  # beyond this a step takes time, or no timeout could end one that hangs

@@ -13,9 +13,9 @@ from localworld.model.records import (
     Note,
     QueueKey,
     Receipt,
-    Session,
     Step,
     Stream,
+    StreamSession,
     Token,
     Wait,
     evolve,
@@ -100,7 +100,7 @@ def story():
         by.commit("b", Event("run_retried", data={"retried_as": "c"})),
         by.commit("a", put=[delivery("a", "msg_3", 1), QueueKey("a", "k", "msg_3")]),
         by.commit(
-            "a", put=[Stream("a", "", 2, session=Session("x", "h")), Chunk("a", "", 1, b"1")]
+            "a", put=[Stream("a", "", 2, session=StreamSession("x", "h")), Chunk("a", "", 1, b"1")]
         ),
         by.commit("", put=[Note("tick", {"at": [1]})]),
     ]

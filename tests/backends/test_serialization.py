@@ -6,11 +6,11 @@ import pytest
 from localworld.backends import serialization
 from localworld.errors import CorruptRecord
 from localworld.model.events import Event
-from localworld.model.records import Run, Session, Stream
+from localworld.model.records import Run, Stream, StreamSession
 from tests.backends.story import step_created
 
 RUN = Run("a", "w", 1, "a", 0.0, 0.0)
-STREAM = Stream("a", "s", session=Session("x", "h"))
+STREAM = Stream("a", "s", session=StreamSession("x", "h"))
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_simple_values_load_no_heavy_library():
     script = """
 import sys, pathlib
 from localworld.codec import decode, encode, failures
-from localworld.codec.conform import conform
+from localworld.codec.typecheck.conform import conform
 decode(encode(conform(dict[str, list[pathlib.Path | None]], {"a": ["b"]}, "it")))
 print({"pydantic", "numpy"} & sys.modules.keys())
 """

@@ -10,7 +10,7 @@ from typing_extensions import is_typeddict
 
 import localworld as lw
 import localworld.http
-from localworld.client.http_transport import FRAME_TYPE
+from localworld.client.transports.http import FRAME_TYPE
 from localworld.http import exchange, formats
 from localworld.ipc import frames
 from tests.harness import ROOT, eventually

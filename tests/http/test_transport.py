@@ -9,7 +9,7 @@ import pytest
 from starlette.responses import HTMLResponse
 
 import localworld as lw
-from localworld.client.http_transport import HttpTransport
+from localworld.client.transports.http import HttpTransport
 from tests.harness import eventually
 from tests.http.flows import TOKEN
 

@@ -4,11 +4,11 @@ import struct
 
 import pytest
 
-from localworld.clock import Clock
 from localworld.ipc import frames
 from localworld.ipc.channel import Channel
 from localworld.ipc.reactor import Reactor
 from localworld.model.events import Event
+from localworld.system.clock import Clock
 
 LEAVES = [None, True, 0, -1.5, "", "\0", "\x001]", b"", b"\0", b"{}", b"x" * 70_000, [0, 1], [], {}]
 

@@ -13,13 +13,13 @@ from localworld.backends.files import Disk, FilesBackend
 from localworld.errors import Refused
 from localworld.maintenance import directory_copy
 from localworld.maintenance.backups import back_up
-from localworld.maintenance.verification import verify
+from localworld.maintenance.verify.verification import verify
 from localworld.model.names import new_id
 from tests.backends.story import state_after, story
 from tests.harness import PATIENCE, eventually, snapshot
 from tests.maintenance import busy_flows as flows
-from tests.maintenance.places import everything, filled, flags
-from tests.maintenance.test_verify import cli
+from tests.maintenance.stores import everything, filled, flags
+from tests.maintenance.verify.test_verify import cli
 
 MODES = [("directory", "journal"), ("directory", "files"), ("sqlite", "journal")]
 

@@ -11,8 +11,8 @@ from localworld.model.records import Note
 from tests.backends.story import state_after, story
 from tests.harness import PATIENCE, ROOT, lines, snapshot
 from tests.maintenance import flows
-from tests.maintenance.places import KINDS, everything, filled, flags, to
-from tests.maintenance.test_verify import cli
+from tests.maintenance.stores import KINDS, everything, filled, flags, to
+from tests.maintenance.verify.test_verify import cli
 
 CRASHING = """
 import os, signal, sys

@@ -25,7 +25,7 @@ from localworld.model.records import (
 )
 from tests.backends.story import Author, state_after, step_created, story
 from tests.harness import snapshot
-from tests.maintenance.places import KINDS, everything, filled, opened
+from tests.maintenance.stores import KINDS, everything, filled, opened
 
 
 def whole_story():

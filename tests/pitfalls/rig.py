@@ -5,7 +5,7 @@ from contextlib import closing
 import psutil
 
 import localworld as lw
-from localworld.client.transport import DirectorySocket
+from localworld.client.transports.blocking import DirectorySocket
 from tests.harness import ROOT, eventually, lines
 
 APP_NAME = "tests.pitfalls.app:runners"

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import localworld as lw
-from localworld.clock import Clock
+from localworld.system.clock import Clock
 from tests.harness import PATIENCE, alive, eventually, lines
 from tests.pitfalls import rig
 from tests.pitfalls.rig import start_step

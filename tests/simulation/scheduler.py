@@ -4,8 +4,8 @@ import heapq
 import itertools
 from concurrent.futures import Executor
 
-from localworld.clock import Clock
 from localworld.ipc.reactor import Reactor
+from localworld.system.clock import Clock
 
 _TICK_SECONDS = 1e-5  # every turn takes some time
 
@@ -23,7 +23,7 @@ class FakeClock(Clock):
 
 
 class FakeReactor(Reactor, Executor):
-    """The real timers, with no sockets: waiting moves the clock. It also runs checkpoints."""
+    """The real timers, with no sockets: waiting moves the clock. It also runs write-outs."""
 
     def __init__(self, clock, rng):
         self.clock = clock

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from localworld import codec
-from localworld.clock import Clock
 from localworld.ipc.reactor import Reactor
+from localworld.system.clock import Clock
 from localworld.workers.launch.output import split_lines
 from localworld.workers.launch.processes import ProcessLauncher
 from localworld.workers.launch.threads import ThreadLauncher

@@ -10,7 +10,7 @@ from localworld.backends.files.disk import Disk
 from localworld.backends.files.journal.journal_commit import SEGMENT_BYTES, JournalMode
 from localworld.backends.files.records import index, large_payloads, removal
 from localworld.backends.files.records.layout import stem
-from localworld.backends.files.records.reader import Reader
+from localworld.backends.files.records.reader import RecordReader
 from localworld.backends.interface import (
     LAST_NUMBER,
     REMOVALS_PER_BATCH,
@@ -41,7 +41,7 @@ class _AsUnavailable:
 
 
 class FilesBackend(Backend):
-    """Checkpoints run on `executor`, one at a time; by default on a thread of the backend's own.
+    """Write-outs of the journal run one at a time, on `executor` or else on a thread of ours.
 
     Of their futures only `done` and `result` are used, so a simulation can run one in `result`.
     """
@@ -59,7 +59,7 @@ class FilesBackend(Backend):
         self._executor = executor
         self._segment_bytes = segment_bytes
         self._guard = _AsUnavailable(disk.shown_as)
-        self._reader: Reader | None = None  # while open
+        self._reader: RecordReader | None = None  # while open
         self._mode: JournalMode | DirectMode | None = None  # while open for writing
         self._broken: str | None = None
         self._last_number: int | None = None
@@ -130,8 +130,8 @@ class FilesBackend(Backend):
         if removals:
             reader = self._reading()
             reader.forget_stream()
-            tree = reader.tree
-            self._change(lambda mode: mode.write(removal.erasing(tree, removals), atomic=False))
+            overlay = reader.overlay
+            self._change(lambda mode: mode.write(removal.erasing(overlay, removals), atomic=False))
         return bool(removals)
 
     def _change(self, act: Callable[[JournalMode | DirectMode], None]) -> None:
@@ -145,7 +145,7 @@ class FilesBackend(Backend):
     def rest(self) -> bool:
         again = self._mode is not None and not self._broken and self._mode.rest()
         if self._reader and not again:
-            self._reader.tree.backlog.clear()
+            self._reader.overlay.backlog.clear()
         return again
 
     def begin_snapshot(self, name: str) -> None:
@@ -173,11 +173,11 @@ class FilesBackend(Backend):
             return large_payloads.load(self._disk, run_id, name)
 
     def next_run_number(self) -> int:
-        tree = self._reading().tree
+        overlay = self._reading().overlay
         if self._last_number is None:
             with self._guard:
                 pruned = number_in(self.get(Note, LAST_NUMBER))
-                self._last_number = max(index.last_number(tree), pruned)
+                self._last_number = max(index.last_number(overlay), pruned)
         self._last_number += 1
         return self._last_number
 
@@ -224,12 +224,14 @@ class FilesBackend(Backend):
     def _start(self) -> None:
         reader = recovery.recover(self._disk)
         if self._journaled:
-            self._mode = JournalMode(self._disk, reader.tree, self._executor, self._segment_bytes)
+            self._mode = JournalMode(
+                self._disk, reader.overlay, self._executor, self._segment_bytes
+            )
         else:
             self._mode = DirectMode(self._disk, reader)
         self._reader, self._broken, self._last_number = reader, None, None
 
-    def _reading(self) -> Reader:
+    def _reading(self) -> RecordReader:
         if self._reader is None:
             raise Closed(f"{self._disk.shown_as} is not open")
         if self._broken:

@@ -7,8 +7,8 @@ from localworld.backends.files import handoff
 from localworld.backends.files.disk import Disk
 from localworld.backends.files.records import index, layout
 from localworld.backends.files.records.layout import Write
-from localworld.backends.files.records.reader import Reader
-from localworld.backends.files.records.writer import Writer, without_temporary_files
+from localworld.backends.files.records.reader import RecordReader
+from localworld.backends.files.records.writer import RecordWriter, without_temporary_files
 from localworld.backends.files.repair import Repair
 from localworld.backends.interface import Change, Commit
 from localworld.errors import CorruptRecord
@@ -40,10 +40,10 @@ class _Plan:
 
 
 class DirectMode:
-    def __init__(self, disk: Disk, reader: Reader) -> None:
+    def __init__(self, disk: Disk, reader: RecordReader) -> None:
         self._disk = disk
         self._reader = reader
-        self._writer = Writer(disk)
+        self._writer = RecordWriter(disk)
 
     def commit(self, changes: Sequence[Change]) -> None:
         for change in changes:
@@ -75,19 +75,19 @@ class DirectMode:
 
     def _write(self, writes: list[Write]) -> None:
         self._writer.write_each(writes)
-        self._reader.tree.changed(writes)
+        self._reader.overlay.changed(writes)
 
     def _repair(self, change: Change, plan: _Plan) -> None:
         """Finish the change if it got as far as its commit point, or else undo it."""
-        tree = self._reader.tree
-        tree.forget_listings()
+        overlay = self._reader.overlay
+        overlay.forget_listings()
         try:
             folders = sorted({folder for folder, _, _ in (*plan.before, plan.point, *plan.after)})
             self._disk.sync_all()  # the repair goes by what it reads, so that must be durable
             self._disk.confirm_synced(lambda: layout.with_parents(folders))
             self._write(without_temporary_files(folders))
             folder, name, data = plan.point
-            if tree.read(folder, name) == data:
+            if overlay.read(folder, name) == data:
                 self._write(plan.after)
             elif plan.before and change and (run := change[0].run):
                 Repair(self._reader, self._write).undo(index.entry_of(run))
@@ -131,7 +131,7 @@ class DirectMode:
                 owners = {each.run_id for each in both if isinstance(each, Hook | Token)}
                 undoable = owners <= {commit.run_id}
             elif isinstance(record, Delivery):
-                is_new = not self._disk.exists(layout.path(*layout.PLACE[kind](key)))
+                is_new = not self._disk.exists(layout.path(*layout.LOCATION_OF[kind](key)))
                 undoable = is_new and record.run_id == commit.run_id
                 undoable = undoable and record.slot > commit.expected
             else:

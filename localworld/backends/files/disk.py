@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from localworld import system
 from localworld.backends.files.lock import WorldLock
-from localworld.backends.files.snapshot import Snapshot
+from localworld.backends.files.snapshot import DirectorySnapshot
+from localworld.system import filesystem
 
 _PAGE_BYTES = 4096
 
@@ -19,7 +20,7 @@ class Disk:
     A file's content is durable once the file is synced, and its name once its folder is.
     """
 
-    snapshot: Snapshot | None = None  # while a backup is taken
+    snapshot: DirectorySnapshot | None = None  # while a backup is taken
 
     def __init__(self, dir_fd: int, shown_as: str) -> None:
         self.shown_as = shown_as
@@ -29,7 +30,7 @@ class Disk:
     def lock(self, *, read_only: bool) -> None:
         """Take locks/world.lock, or raise `InUse`."""
         self.make_folder("locks")  # filelock would make it readable by all
-        lock = WorldLock(f"{system.path_of(self._root)}/locks", self.shown_as)
+        lock = WorldLock(f"{filesystem.path_of(self._root)}/locks", self.shown_as)
         lock.acquire(read_only=read_only)
         self._lock = lock
 
@@ -98,7 +99,7 @@ class Disk:
             done += os.pwrite(handle, memoryview(data)[done:], offset + done)
 
     def sync_data(self, handle: int) -> None:
-        system.sync_file(handle, data_only=True)
+        filesystem.sync_file(handle, data_only=True)
 
     def close(self, handle: int) -> None:
         os.close(handle)
@@ -150,7 +151,7 @@ class Disk:
             shutil.rmtree(folder, dir_fd=self._root)
 
     def begin_snapshot(self, name: str) -> None:
-        self.snapshot = Snapshot(system.path_of(self._root), name, self.snapshot)
+        self.snapshot = DirectorySnapshot(filesystem.path_of(self._root), name, self.snapshot)
 
     def _keep(self, path: str) -> None:
         if snapshot := self.snapshot:
@@ -158,11 +159,11 @@ class Disk:
 
     def sync(self, path: str) -> None:
         """A file's content, or a folder's names."""
-        self._sync(path, system.sync_file)
+        self._sync(path, filesystem.sync_file)
 
     def sync_each(self, paths: Iterable[str]) -> None:
         """Not a primitive: `sync` of those that exist. On macOS they share one flush."""
-        shared = system.has_full_fsync()
+        shared = filesystem.has_full_fsync()
         for path in paths:
             with suppress(FileNotFoundError):
                 self._sync(path, os.fsync) if shared else self.sync(path)
@@ -181,9 +182,9 @@ class Disk:
 
     def confirm_synced(self, unsynced: Callable[[], Iterable[str]]) -> None:
         """After `sync_all`: where that cannot report a failure, sync one by one what matters."""
-        if not system.can_sync_filesystem():
+        if not filesystem.can_sync_filesystem():
             self.sync_each(unsynced())
 
     def sync_all(self) -> None:
-        if not system.sync_filesystem(self._root):
+        if not filesystem.sync_filesystem(self._root):
             os.sync()

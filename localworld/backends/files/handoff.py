@@ -4,7 +4,7 @@ import orjson
 
 from localworld.backends import checksums
 from localworld.backends.files.records.layout import HANDOFF, ROOT, Write, is_ours
-from localworld.backends.files.records.overlay import Tree
+from localworld.backends.files.records.overlay import Overlay
 from localworld.errors import CorruptRecord
 
 DONE: Write = (ROOT, HANDOFF, None)
@@ -17,15 +17,15 @@ def decision(writes: list[Write]) -> Write:
     return ROOT, HANDOFF, checksums.sealed(orjson.dumps({"writes": rows}))
 
 
-def unfinished(tree: Tree) -> list[Write]:
+def unfinished(overlay: Overlay) -> list[Write]:
     """The writes that complete a decision which was left behind, if one was."""
-    data = tree.read(ROOT, HANDOFF)
+    data = overlay.read(ROOT, HANDOFF)
     if data is None:
         return []
     try:
         return [*_parse(data), DONE]
     except ValueError as error:
-        raise CorruptRecord(f"{tree.shown(ROOT, HANDOFF)} is malformed: {error}") from None
+        raise CorruptRecord(f"{overlay.shown(ROOT, HANDOFF)} is malformed: {error}") from None
 
 
 def _parse(data: bytes) -> list[Write]:

@@ -1,4 +1,4 @@
-"""The directory as a `Shelf`. It is not recovered: that would take a lost view for a crash."""
+"""The directory as a `RawStore`. It is not recovered: that would take a lost view for a crash."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,11 +10,11 @@ from localworld.backends.files.disk import Disk
 from localworld.backends.files.journal import journal_commit
 from localworld.backends.files.records import index, large_payloads, layout
 from localworld.backends.files.records.layout import Write, stem
-from localworld.backends.files.records.overlay import Tree
-from localworld.backends.files.records.reader import Reader
-from localworld.backends.files.records.writer import Writer
+from localworld.backends.files.records.overlay import Overlay
+from localworld.backends.files.records.reader import RecordReader
+from localworld.backends.files.records.writer import RecordWriter
 from localworld.backends.files.repair import Repair
-from localworld.backends.raw_store import Address, Entry, Fault, Shelf
+from localworld.backends.raw_store import Address, RawEntry, RawStore, StorageFault
 from localworld.errors import CorruptRecord
 from localworld.model.events import Event
 from localworld.model.records import Chunk, Delivery, Hook, Key, Record, Removal, Run, Stream
@@ -22,52 +22,52 @@ from localworld.model.records import Chunk, Delivery, Hook, Key, Record, Removal
 _AFTER_A_COMMIT = {"step_completed", "step_retrying", "step_interrupted", "hook_received"}
 
 
-class _QuietReader(Reader):
+class _QuietReader(RecordReader):
     def report(self, damage: CorruptRecord) -> None:
         """The check names it."""
 
 
-class FilesShelf(Shelf):
+class FilesRawStore(RawStore):
     """The caller holds the lock, or its disk is a snapshot."""
 
     def __init__(self, disk: Disk, *, writing: bool) -> None:
-        self._disk, self._writer = disk, Writer(disk)
-        self._faults: list[Fault] = []
+        self._disk, self._writer = disk, RecordWriter(disk)
+        self._faults: list[StorageFault] = []
         self._lost_views: list[Write] = []
         self._stems: set[str] = set()
         self.crashed = disk.exists(version.UNCLOSED)
-        self._tree = recovery.nothing(disk).tree if disk.exists("clearing") else Tree(disk)
-        self._tree.layers.append({})
-        self._reader = _QuietReader(self._tree)
-        self._indexed = index.is_complete(self._tree)
+        self._overlay = recovery.nothing(disk).overlay if disk.exists("clearing") else Overlay(disk)
+        self._overlay.layers.append({})
+        self._reader = _QuietReader(self._overlay)
+        self._indexed = index.is_complete(self._overlay)
         if not disk.exists("clearing"):
             try:
                 self._catch_up(writing)
             except CorruptRecord as damage:
                 problem = f"cannot be opened, so nothing in it is repaired: {damage}"
-                self._faults.append(Fault(disk.shown_as, problem))
+                self._faults.append(StorageFault(disk.shown_as, problem))
                 self.mendable = False
 
     def _catch_up(self, writing: bool) -> None:
-        tree = self._tree
+        overlay = self._overlay
         if writing:  # or the next opening would write these over the repairs
             journal_commit.redo(self._disk)
-            self._write(handoff.unfinished(tree))
+            self._write(handoff.unfinished(overlay))
         else:
-            tree.layers[0] = journal_commit.pending(self._disk)
-            tree.forget_listings()
-            tree.overlay(handoff.unfinished(tree))
-        self._indexed = index.is_complete(tree)
+            overlay.layers[0] = journal_commit.pending(self._disk)
+            overlay.forget_listings()
+            overlay.apply(handoff.unfinished(overlay))
+        self._indexed = index.is_complete(overlay)
         if not self._indexed:  # every opening rebuilds it, so this is no damage
-            tree.overlay(index.rebuilt(self._reader)[0])
-        for _, run_stem in index.live(tree):
-            place = layout.run_place(run_stem)
-            if not self._entry(Run, *place) and self._was_committed(run_stem):
-                self._lost_views.append((*place, b""))  # as damage, which recovery leaves alone
+            overlay.apply(index.rebuilt(self._reader)[0])
+        for _, run_stem in index.live(overlay):
+            location = layout.run_location(run_stem)
+            if not self._entry(Run, *location) and self._was_committed(run_stem):
+                self._lost_views.append((*location, b""))  # as damage, which recovery leaves alone
         if self.crashed:
-            tree.overlay(self._lost_views)
+            overlay.apply(self._lost_views)
             older = version.is_older(self._disk)
-            Repair(self._reader, tree.overlay).live_runs(crashed=True, older=older)
+            Repair(self._reader, overlay.apply).live_runs(crashed=True, older=older)
 
     def mark_lost_views(self) -> None:
         """Or recovery would take each such run for one never created, and delete its events."""
@@ -83,20 +83,22 @@ class FilesShelf(Shelf):
         return False
 
     def run_ids(self) -> Iterator[str]:
-        viewed = (name.removesuffix(".json") for name in self._tree.names("runs"))
+        viewed = (name.removesuffix(".json") for name in self._overlay.names("runs"))
         # A folder of events that is only in the journal has its run's file there too.
         for run_stem in sorted(
-            filter(layout.STEM.fullmatch, {*viewed, *self._tree.names("events")})
+            filter(layout.STEM.fullmatch, {*viewed, *self._overlay.names("events")})
         ):
-            if self._entry(Run, *layout.run_place(run_stem)) or self._slots(run_stem):
+            if self._entry(Run, *layout.run_location(run_stem)) or self._slots(run_stem):
                 self._stems.add(run_stem)
-                if self._tree.read(layout.SHARED[Removal], f"{run_stem}.json"):
+                if self._overlay.read(layout.SHARED[Removal], f"{run_stem}.json"):
                     continue  # it is being pruned, and a hashed ID may be past telling
                 if (run_id := self._run_id(run_stem)) is not None:
                     yield run_id
                 else:
-                    where = self.shown(layout.run_place(run_stem))
-                    self._faults.append(Fault(where, "is unreadable, and with it the run's ID"))
+                    where = self.shown(layout.run_location(run_stem))
+                    self._faults.append(
+                        StorageFault(where, "is unreadable, and with it the run's ID")
+                    )
                     self.mendable = False  # its records would pass for those of no run
 
     def _run_id(self, run_stem: str) -> str | None:
@@ -106,74 +108,74 @@ class FilesShelf(Shelf):
             if run := self._reader.run(run_stem):
                 return run.id
         for kind, top in layout.PER_RUN.items():  # a long ID is hashed, but its records have it
-            for name in self._tree.names(f"{top}/{run_stem}"):
+            for name in self._overlay.names(f"{top}/{run_stem}"):
                 with suppress(CorruptRecord, OSError):
                     if record := self._reader.at(kind, (f"{top}/{run_stem}", name)):
                         return str(record.run_id)
         return None
 
     def _slots(self, run_stem: str) -> list[int]:
-        names = map(layout.EVENT_NAME.fullmatch, self._tree.names(f"events/{run_stem}"))
+        names = map(layout.EVENT_NAME.fullmatch, self._overlay.names(f"events/{run_stem}"))
         return [int(found[1]) for found in names if found]
 
-    def _entry(self, kind: Any, folder: str, name: str) -> Entry | None:
+    def _entry(self, kind: Any, folder: str, name: str) -> RawEntry | None:
         try:
-            data = self._tree.read(folder, name)
+            data = self._overlay.read(folder, name)
         except OSError as error:
-            return Entry(kind, (folder, name), error)
-        return None if data is None else Entry(kind, (folder, name), data)
+            return RawEntry(kind, (folder, name), error)
+        return None if data is None else RawEntry(kind, (folder, name), data)
 
-    def _entries(self, kind: Any, folder: str) -> Iterator[Entry]:
+    def _entries(self, kind: Any, folder: str) -> Iterator[RawEntry]:
         ours = layout.DELIVERY_NAME if kind is Delivery else layout.RECORD_NAME
-        for name in list(self._tree.names(folder)):
+        for name in list(self._overlay.names(folder)):
             if ours.fullmatch(name) and (entry := self._entry(kind, folder, name)):
                 yield entry
 
-    def view(self, run_id: str) -> Entry | None:
-        return self._entry(Run, *layout.run_place(stem(run_id)))
+    def view(self, run_id: str) -> RawEntry | None:
+        return self._entry(Run, *layout.run_location(stem(run_id)))
 
-    def events(self, run_id: str) -> Iterator[tuple[int, Entry]]:
+    def events(self, run_id: str) -> Iterator[tuple[int, RawEntry]]:
         for slot in self._slots(stem(run_id)):
-            if entry := self._entry(Event, *layout.event_place(stem(run_id), slot)):
+            if entry := self._entry(Event, *layout.event_location(stem(run_id), slot)):
                 yield slot, entry
 
-    def records(self, run_id: str) -> Iterator[Entry]:
+    def records(self, run_id: str) -> Iterator[RawEntry]:
         for kind, top in layout.PER_RUN.items():
             folder = f"{top}/{stem(run_id)}"
             if kind is not Stream:
                 yield from self._entries(kind, folder)
                 continue
-            for name in list(filter(layout.STEM.fullmatch, self._tree.names(folder))):
+            for name in list(filter(layout.STEM.fullmatch, self._overlay.names(folder))):
                 if meta := self._entry(Stream, f"{folder}/{name}", layout.STREAM_META):
                     yield meta
                 yield from self._entries(Chunk, f"{folder}/{name}")
 
-    def shared(self) -> Iterator[Entry]:
+    def shared(self) -> Iterator[RawEntry]:
         for kind, folder in layout.SHARED.items():
             yield from self._entries(kind, folder)
 
-    def blob(self, run_id: str, name: str) -> Entry | None:
+    def blob(self, run_id: str, name: str) -> RawEntry | None:
         address = self.address(bytes, (run_id, name))
         try:
             if not self._disk.exists(layout.path(*address)):
                 return None
-            return Entry(bytes, address, large_payloads.load(self._disk, run_id, name))
+            return RawEntry(bytes, address, large_payloads.load(self._disk, run_id, name))
         except OSError as error:
-            return Entry(bytes, address, error)
+            return RawEntry(bytes, address, error)
 
     def address(self, kind: Any, key: Key) -> Address:
         if kind is Run:
-            return layout.run_place(stem(key[0]))
+            return layout.run_location(stem(key[0]))
         if kind is Event:
-            return layout.event_place(stem(key[0]), int(key[1]))
+            return layout.event_location(stem(key[0]), int(key[1]))
         if kind is bytes:
             return f"{layout.PAYLOADS}/{stem(key[0])}", key[1]
-        return layout.PLACE[kind](key)
+        return layout.LOCATION_OF[kind](key)
 
     def shown(self, address: Address) -> str:
-        return self._tree.shown(*address)
+        return self._overlay.shown(*address)
 
-    def index_faults(self, run: Run, hooks: list[Hook]) -> Iterator[Fault]:
+    def index_faults(self, run: Run, hooks: list[Hook]) -> Iterator[StorageFault]:
         entry = index.entry_of(run)
         live, bucket, listed = index.added(entry)
         for write in (
@@ -181,17 +183,19 @@ class FilesShelf(Shelf):
             live if run.live else index.ended(entry),
             *map(layout.hook_entry, hooks),
         ):
-            if self._indexed and (self._tree.read(*write[:2]) is None) != (write[2] is None):
+            if self._indexed and (self._overlay.read(*write[:2]) is None) != (write[2] is None):
                 problem = "lists an ended run as live" if write[2] is None else "is missing"
-                yield Fault(self.shown(write[:2]), problem, partial(self._write, [bucket, write]))
+                yield StorageFault(
+                    self.shown(write[:2]), problem, partial(self._write, [bucket, write])
+                )
 
-    def own_faults(self) -> Iterator[Fault]:
+    def own_faults(self) -> Iterator[StorageFault]:
         yield from self._faults
-        for entry in sorted({*index.live(self._tree), *index.every(self._tree)}):
+        for entry in sorted({*index.live(self._overlay), *index.every(self._overlay)}):
             if entry[1] not in self._stems:
                 writes = index.removed(entry)
                 problem = "lists a run that has neither a view nor events"
-                yield Fault(self.shown(writes[0][:2]), problem, partial(self._write, writes))
+                yield StorageFault(self.shown(writes[0][:2]), problem, partial(self._write, writes))
 
     def put(self, stored: Run | Record) -> None:
         if isinstance(stored, Run):
@@ -205,4 +209,4 @@ class FilesShelf(Shelf):
     def _write(self, writes: list[Write]) -> None:
         if writes:
             self._writer.write_each([*version.upgrade(self._disk), *writes])
-        self._tree.overlay(writes)
+        self._overlay.apply(writes)

@@ -5,9 +5,9 @@ from localworld.backends.files.disk import Disk
 from localworld.backends.files.journal import journal_commit
 from localworld.backends.files.records import index, large_payloads, layout
 from localworld.backends.files.records.layout import ROOT, Write
-from localworld.backends.files.records.overlay import Layer, Tree, lay
-from localworld.backends.files.records.reader import Reader
-from localworld.backends.files.records.writer import Writer, without_temporary_files
+from localworld.backends.files.records.overlay import Layer, Overlay, lay
+from localworld.backends.files.records.reader import RecordReader
+from localworld.backends.files.records.writer import RecordWriter, without_temporary_files
 from localworld.backends.files.repair import Repair
 from localworld.model.records import Stream
 
@@ -15,7 +15,7 @@ _CLEARING = "clearing"
 _OF_THE_WORLD = (layout.JOURNAL, "index/live")
 
 
-def recover(disk: Disk) -> Reader:
+def recover(disk: Disk) -> RecordReader:
     crashed = disk.exists(version.UNCLOSED)
     stamped = version.is_stamped(disk)
     if crashed:
@@ -24,21 +24,21 @@ def recover(disk: Disk) -> Reader:
     else:
         disk.write(version.UNCLOSED, b"")
     if not stamped:
-        Writer(disk).write_each([version.STAMP])
+        RecordWriter(disk).write_each([version.STAMP])
     if disk.exists(_CLEARING):
         _finish_clearing(disk)
     journal_commit.redo(disk)
-    reader, writer = Reader(Tree(disk)), Writer(disk)
+    reader, writer = RecordReader(Overlay(disk)), RecordWriter(disk)
 
     def write(writes: list[Write]) -> None:
         writer.write_each(writes)
-        reader.tree.changed(writes)
+        reader.overlay.changed(writes)
 
     older = version.is_older(disk)
     write(version.upgrade(disk))
     repair = Repair(reader, write)
     repair.finish_handoff()
-    if not index.is_complete(reader.tree):
+    if not index.is_complete(reader.overlay):
         entries, whole = index.rebuilt(reader)
         layer: Layer = {}
         lay(layer, entries)
@@ -53,26 +53,26 @@ def recover(disk: Disk) -> Reader:
     return reader
 
 
-def recover_in_memory(disk: Disk) -> Reader:
+def recover_in_memory(disk: Disk) -> RecordReader:
     """What `recover` would give, with no change to the directory."""
     if not version.is_stamped(disk) or disk.exists(_CLEARING):
         return nothing(disk)
-    reader = Reader(Tree(disk))
-    reader.tree.layers.append(journal_commit.pending(disk))
-    repair = Repair(reader, reader.tree.overlay)
+    reader = RecordReader(Overlay(disk))
+    reader.overlay.layers.append(journal_commit.pending(disk))
+    repair = Repair(reader, reader.overlay.apply)
     repair.finish_handoff()
-    if not index.is_complete(reader.tree):
-        reader.tree.overlay(index.rebuilt(reader)[0])
+    if not index.is_complete(reader.overlay):
+        reader.overlay.apply(index.rebuilt(reader)[0])
     repair.live_runs(crashed=disk.exists(version.UNCLOSED), older=version.is_older(disk))
     return reader
 
 
-def nothing(disk: Disk) -> Reader:
-    return Reader(Tree(disk, hide_files=True))
+def nothing(disk: Disk) -> RecordReader:
+    return RecordReader(Overlay(disk, hide_files=True))
 
 
 def clear(disk: Disk) -> None:
-    Writer(disk).write_each([(ROOT, _CLEARING, b"")])
+    RecordWriter(disk).write_each([(ROOT, _CLEARING, b"")])
     _finish_clearing(disk)
 
 
@@ -81,12 +81,12 @@ def _finish_clearing(disk: Disk) -> None:
         disk.remove_tree(folder)
     disk.remove(layout.HANDOFF)
     # The stamp's sync of the directory makes the removals durable before the marker goes.
-    Writer(disk).write_each([version.STAMP, (ROOT, _CLEARING, None)])
+    RecordWriter(disk).write_each([version.STAMP, (ROOT, _CLEARING, None)])
 
 
 def _folders_in_use(disk: Disk) -> list[str]:
     folders = [ROOT, "runs", *layout.SHARED.values()]
-    live = {run_stem for _, run_stem in index.live(Tree(disk))}
+    live = {run_stem for _, run_stem in index.live(Overlay(disk))}
     for top in ("events", *layout.PER_RUN.values()) if live else ():
         for run_stem in sorted(live.intersection(disk.names(top))):  # most runs have few of these
             folders.append(folder := f"{top}/{run_stem}")

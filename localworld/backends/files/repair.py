@@ -6,8 +6,8 @@ from contextlib import suppress
 from localworld.backends import serialization
 from localworld.backends.files import handoff
 from localworld.backends.files.records import index, layout
-from localworld.backends.files.records.layout import Place, Write, stem
-from localworld.backends.files.records.reader import Reader
+from localworld.backends.files.records.layout import FileLocation, Write, stem
+from localworld.backends.files.records.reader import RecordReader
 from localworld.errors import CorruptRecord, Refused
 from localworld.model import rules
 from localworld.model.records import Child, Delivery, Hook, Receipt, Record, Run, Step, Token, Wait
@@ -16,13 +16,13 @@ from localworld.model.records import Child, Delivery, Hook, Receipt, Record, Run
 class Repair:
     """Changes things only through `write`, in order. A read-only World keeps that in memory."""
 
-    def __init__(self, reader: Reader, write: Callable[[list[Write]], None]) -> None:
+    def __init__(self, reader: RecordReader, write: Callable[[list[Write]], None]) -> None:
         self._reader = reader
-        self._tree = reader.tree
+        self._overlay = reader.overlay
         self._write = write
 
     def finish_handoff(self) -> None:
-        self._write(handoff.unfinished(self._tree))
+        self._write(handoff.unfinished(self._overlay))
 
     def live_runs(self, *, crashed: bool, older: bool) -> list[Run]:
         """Repair them, and give those that are whole. A damaged run is logged and left as it is.
@@ -30,8 +30,10 @@ class Repair:
         An `older` version listed a run before it was created, so a crash could leave it listed.
         """
         runs: dict[str, Run | None] = {}
-        entries = index.live(self._tree)
-        for entry in self._tree.reading_ahead(entries, lambda entry: layout.run_place(entry[1])):
+        entries = index.live(self._overlay)
+        for entry in self._overlay.reading_ahead(
+            entries, lambda entry: layout.run_location(entry[1])
+        ):
             try:
                 run = self._reader.run(entry[1])
                 if run is None and not (crashed and older):
@@ -53,25 +55,25 @@ class Repair:
 
     def _keep_if_lost(self, entry: index.Entry) -> None:
         """A run that has lost its file must not pass for one whose creation was cut short."""
-        place, events = layout.run_place(entry[1]), f"events/{entry[1]}"
-        if index.is_listed(self._tree, entry) and self._tree.names(events):
-            self._write([(*place, b"")])  # as damage, so that no new run takes its ID either
+        location, events = layout.run_location(entry[1]), f"events/{entry[1]}"
+        if index.is_listed(self._overlay, entry) and self._overlay.names(events):
+            self._write([(*location, b"")])  # as damage, so that no new run takes its ID either
             advice = "`localworld verify --repair` rebuilds it"
-            raise CorruptRecord(f"{self._tree.shown(*place)} is missing; {advice}")
+            raise CorruptRecord(f"{self._overlay.shown(*location)} is missing; {advice}")
 
     def _list(self, entry: index.Entry) -> None:
-        if not index.is_listed(self._tree, entry):
+        if not index.is_listed(self._overlay, entry):
             self._write(index.listed(entry))
 
     def _settle(self, entry: index.Entry, run: Run | None) -> Run | None:
         run_stem = entry[1]
         first = (run.event_count if run else 0) + 1
-        folder, first_name = layout.event_place(run_stem, first)
-        if self._tree.read(folder, first_name) is not None:
-            names = map(layout.EVENT_NAME.fullmatch, self._tree.names(folder))
+        folder, first_name = layout.event_location(run_stem, first)
+        if self._overlay.read(folder, first_name) is not None:
+            names = map(layout.EVENT_NAME.fullmatch, self._overlay.names(folder))
             slots = [int(found[1]) for found in names if found and int(found[1]) >= first]
             self._write(self._views(run_stem, run, slots))
-            self._write([(*layout.event_place(run_stem, slot), None) for slot in slots[1:]])
+            self._write([(*layout.event_location(run_stem, slot), None) for slot in slots[1:]])
             self._write([(folder, first_name, None)])  # last, since it calls for this repair
         if run is None or run.number != entry[0]:
             self._write(index.removed(entry))
@@ -80,28 +82,28 @@ class Repair:
         return run
 
     def _views(self, run_stem: str, run: Run | None, uncommitted: list[int]) -> list[Write]:
-        wanted: dict[Place, Record | None] = {}
+        wanted: dict[FileLocation, Record | None] = {}
         for kind in (Step, Wait, Child, Receipt):
             folder = f"{layout.PER_RUN[kind]}/{run_stem}"
-            for name in filter(layout.RECORD_NAME.fullmatch, self._tree.names(folder)):
+            for name in filter(layout.RECORD_NAME.fullmatch, self._overlay.names(folder)):
                 wanted[folder, name] = None
         for slot in uncommitted:
             with suppress(CorruptRecord):  # an event that is not whole led to no other write
                 event = self._reader.event(run_stem, slot)
                 if event.type == "hook_created":
-                    wanted[layout.PLACE[Hook]((str(event.subject),))] = None
-                    wanted[layout.PLACE[Token]((event.data["token"],))] = None
+                    wanted[layout.LOCATION_OF[Hook]((str(event.subject),))] = None
+                    wanted[layout.LOCATION_OF[Token]((event.data["token"],))] = None
         if run:
             views = self._replay(run)
             # The token of a finished run may have lapsed, so it is not claimed again.
             records: list[Record] = [*views.subjects, *views.receipts]
             for record in (*records, *(views.tokens if run.live else ())):
-                wanted[layout.PLACE[type(record)](record.key)] = record
+                wanted[layout.LOCATION_OF[type(record)](record.key)] = record
         writes: list[Write] = []
-        for place, view in wanted.items():
+        for location, view in wanted.items():
             data = None if view is None else serialization.dump(view)
-            if data != self._tree.read(*place) and not self._is_anothers(place, run_stem):
-                writes.append((*place, data))
+            if data != self._overlay.read(*location) and not self._is_anothers(location, run_stem):
+                writes.append((*location, data))
         return writes
 
     def _replay(self, run: Run) -> rules.Views:
@@ -110,15 +112,15 @@ class Repair:
         try:
             return rules.replay(run.id, events)
         except Refused as error:
-            shown = self._tree.shown("events", run_stem)
+            shown = self._overlay.shown("events", run_stem)
             raise CorruptRecord(f"{shown} does not replay: {error}") from None
 
-    def _is_anothers(self, place: Place, run_stem: str) -> bool:
+    def _is_anothers(self, location: FileLocation, run_stem: str) -> bool:
         held: Hook | Token | None = None
-        if place[0] == layout.SHARED[Hook]:
-            held = self._reader.at(Hook, place)
-        elif place[0] == layout.SHARED[Token]:
-            held = self._reader.at(Token, place)
+        if location[0] == layout.SHARED[Hook]:
+            held = self._reader.at(Hook, location)
+        elif location[0] == layout.SHARED[Token]:
+            held = self._reader.at(Token, location)
         return held is not None and stem(held.run_id) != run_stem
 
     def _drop_deliveries(self, runs: dict[str, Run | None], only: str | None = None) -> None:
@@ -135,7 +137,7 @@ class Repair:
                 self._reader.report(damage)
                 continue
             if run is None or not (run.end_slot or 0) <= delivery.slot <= run.event_count:
-                writes.append((*layout.PLACE[Delivery](delivery.key), None))
+                writes.append((*layout.LOCATION_OF[Delivery](delivery.key), None))
         self._write(writes)
         if only is None and not writes:
             self._reader.keep_deliveries(deliveries)

@@ -47,8 +47,8 @@ def has_reader(folder: str) -> bool:
     return False
 
 
-class Snapshot:
-    def __init__(self, root: str, name: str, earlier: "Snapshot | None") -> None:
+class DirectorySnapshot:
+    def __init__(self, root: str, name: str, earlier: "DirectorySnapshot | None") -> None:
         self.name = name
         self.problem: str | None = None  # once it is set, nothing more is kept
         self._root, self._folder = root, f"{root}/locks/{name}"

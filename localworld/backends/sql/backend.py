@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any
 
 import orjson
 
@@ -23,6 +23,7 @@ from localworld.backends.interface import (
 )
 from localworld.backends.sql import removal, schema
 from localworld.backends.sql.batch import Batch
+from localworld.backends.sql.connection import SqlConnection
 from localworld.errors import (
     Conflict,
     CorruptRecord,
@@ -33,46 +34,28 @@ from localworld.errors import (
 )
 from localworld.model.events import Event
 from localworld.model.records import Delivery, Hook, Note, Removal, Run
-from localworld.storage import PostgresStorage, SQLiteStorage
 from localworld.store_url import Store
 
 _RUNS_SEARCHED_PER_PAGE = 1000
 _LATEST_DUE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
-class Connection(Protocol):
-    """Statements have `?` for their parameters. Any failure of the driver's is `Unavailable`."""
-
-    @property
-    def tx(self) -> Any:
-        """The open transaction, for the state store."""
-
-    @property
-    def states(self) -> SQLiteStorage | PostgresStorage: ...
-
-    def rows(self, sql: str, *parameters: object) -> list[Any]: ...
-
-    def many(self, statements: Sequence[tuple[str, Sequence[Sequence[object]]]]) -> None: ...
-
-    def guard(self) -> AbstractContextManager[object]: ...
-
-
 @dataclass(frozen=True)
-class Row:
+class RunRow:
     version: int
     run: Run | None
     has_timer: bool
 
 
 class SqlBackend(Backend):
-    db: Connection
+    db: SqlConnection
     passed_over: CorruptRecord | None = None  # the latest damage that a list has left out
 
     def __init__(self, store: Store) -> None:
         self.store = store
 
     @abstractmethod
-    def _blob_connection(self) -> AbstractContextManager[Connection]: ...
+    def _blob_connection(self) -> AbstractContextManager[SqlConnection]: ...
 
     @abstractmethod
     def _transaction(self, run_ids: Collection[str]) -> AbstractContextManager[object]:
@@ -149,15 +132,15 @@ class SqlBackend(Backend):
     def _removal(self, run_id: str) -> Removal | None:
         return self.get(Removal, run_id)
 
-    def _save(self, row: Row, run: Run, **options: Any) -> Row:
+    def _save(self, row: RunRow, run: Run, **options: Any) -> RunRow:
         view = orjson.loads(serialization.dump(run))
         with self.db.guard():
             version = self.db.states.save_versioned_state(
                 run.id, schema.marking(run), view, row.version, tx=self.db.tx, **options
             )
-        return Row(version, run, bool(options.get("due", row.has_timer)))
+        return RunRow(version, run, bool(options.get("due", row.has_timer)))
 
-    def _save_next_timer(self, row: Row) -> None:
+    def _save_next_timer(self, row: RunRow) -> None:
         if row.run:
             query = (
                 "SELECT min(due) FROM localworld_deliveries WHERE run_id = ? AND due IS NOT NULL"
@@ -166,11 +149,11 @@ class SqlBackend(Backend):
             moment = None if due is None else units.moment(min(max(due, 0), _LATEST_DUE))
             self._save(row, row.run, due=moment)
 
-    def _row(self, run_id: str) -> Row:
+    def _row(self, run_id: str) -> RunRow:
         query = "SELECT version, context, due_at IS NOT NULL FROM localworld_runs WHERE id = ?"
         for version, context, has_timer in self.db.rows(query, run_id):
-            return Row(version, self._view(run_id, context), bool(has_timer))
-        return Row(0, None, False)
+            return RunRow(version, self._view(run_id, context), bool(has_timer))
+        return RunRow(0, None, False)
 
     def _view(self, run_id: str, context: str) -> Run:
         where, data = f"the row of run {run_id!r} in {self.store.shown}", as_bytes(context)

@@ -1,4 +1,4 @@
-"""The tables as a `Shelf`."""
+"""The tables as a `RawStore`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -10,8 +10,8 @@ import orjson
 from localworld import codec
 from localworld.backends import checksums
 from localworld.backends.interface import Commit
-from localworld.backends.raw_store import Address, Entry, Fault, Shelf
-from localworld.backends.sql.backend import Row, SqlBackend, as_bytes
+from localworld.backends.raw_store import Address, RawEntry, RawStore, StorageFault
+from localworld.backends.sql.backend import RunRow, SqlBackend, as_bytes
 from localworld.backends.sql.batch import Batch
 from localworld.backends.sql.schema import key_column
 from localworld.errors import CorruptRecord, UndecodableValue
@@ -42,7 +42,7 @@ _KEYS = {
 _PAGE = 64
 
 
-class SqlShelf(Shelf):
+class SqlRawStore(RawStore):
     def __init__(
         self, backend: SqlBackend, transaction: Callable[[], AbstractContextManager[object]]
     ) -> None:
@@ -62,49 +62,49 @@ class SqlShelf(Shelf):
         logged = self._paged("SELECT DISTINCT run_id FROM localworld_events WHERE", "run_id", "")
         yield from sorted({row[0] for rows in (viewed, logged) for row in rows})
 
-    def view(self, run_id: str) -> Entry | None:
+    def view(self, run_id: str) -> RawEntry | None:
         for (context,) in self._db.rows("SELECT context FROM localworld_runs WHERE id = ?", run_id):
             data = as_bytes(context)
             if b'"$lw"' in data:
                 with suppress(UndecodableValue, TypeError):
                     data = orjson.dumps(codec.decode(data))
-            return Entry(Run, ("runs", run_id), data)
+            return RawEntry(Run, ("runs", run_id), data)
         return None
 
-    def events(self, run_id: str) -> Iterator[tuple[int, Entry]]:
+    def events(self, run_id: str) -> Iterator[tuple[int, RawEntry]]:
         query = "SELECT slot, body FROM localworld_events WHERE run_id = ? AND"
         for slot, body in self._paged(query, "slot", 0, run_id):
-            yield slot, Entry(Event, ("events", run_id, slot), as_bytes(body))
+            yield slot, RawEntry(Event, ("events", run_id, slot), as_bytes(body))
 
-    def records(self, run_id: str) -> Iterator[Entry]:
+    def records(self, run_id: str) -> Iterator[RawEntry]:
         query = "SELECT DISTINCT kind FROM localworld_records WHERE run_id = ?"
         for (name,) in self._db.rows(query, run_id):
             if kind := _PER_RUN.get(name):
                 yield from self._records(kind, "run_id = ? AND", run_id)
 
-    def _records(self, kind: Any, condition: str = "", *given: str) -> Iterator[Entry]:
+    def _records(self, kind: Any, condition: str = "", *given: str) -> Iterator[RawEntry]:
         query = f"SELECT key, run_id, body FROM localworld_records WHERE kind = ? AND {condition}"
         for key, run_id, body in self._paged(query, "key", "", kind.__name__, *given):
-            yield Entry(kind, ("records", kind.__name__, key), as_bytes(body), (run_id,))
+            yield RawEntry(kind, ("records", kind.__name__, key), as_bytes(body), (run_id,))
 
-    def shared(self) -> Iterator[Entry]:
+    def shared(self) -> Iterator[RawEntry]:
         for kind in _SHARED.values():
             yield from self._records(kind)
         query = "SELECT id, body, run_id, lane, name FROM localworld_deliveries WHERE"
         for id, body, *columns in self._paged(query, "id", ""):
-            yield Entry(Delivery, ("deliveries", id), as_bytes(body), tuple(columns))
+            yield RawEntry(Delivery, ("deliveries", id), as_bytes(body), tuple(columns))
 
     def columns(self, record: Record) -> tuple[object, ...]:
         if isinstance(record, Delivery):
             return record.run_id, record.lane, record.name or ""
         return (getattr(record, "run_id", ""),)
 
-    def blob(self, run_id: str, name: str) -> Entry | None:
+    def blob(self, run_id: str, name: str) -> RawEntry | None:
         query = "SELECT body FROM localworld_payloads WHERE run_id = ? AND name = ?"
         for (body,) in self._db.rows(query, run_id, name):
             if not checksums.blob_matches(name, payload := as_bytes(body)):
                 raise CorruptRecord(f"the payload {name} {checksums.MISMATCH}")
-            return Entry(bytes, ("payloads", run_id, name), payload)
+            return RawEntry(bytes, ("payloads", run_id, name), payload)
         return None
 
     def address(self, kind: Any, key: Key) -> Address:
@@ -119,7 +119,7 @@ class SqlShelf(Shelf):
         key = ", ".join(f"{n}={value!r}" for n, value in zip(_KEYS[table], values, strict=True))
         return f"localworld_{table}({key})"
 
-    def index_faults(self, run: Run, hooks: list[Hook]) -> Iterator[Fault]:
+    def index_faults(self, run: Run, hooks: list[Hook]) -> Iterator[StorageFault]:
         query = (
             "SELECT number, workflow, status, root, due_at IS NULL AND EXISTS (SELECT 1 FROM "
             "localworld_deliveries WHERE run_id = ? AND due IS NOT NULL) "
@@ -128,14 +128,16 @@ class SqlShelf(Shelf):
         wanted = (run.number, run.workflow.replace("\0", "\x01"), run.status, run.root, False)
         if any(tuple(row) != wanted for row in self._db.rows(query, run.id, run.id)):
             problem = "has columns that differ from the run's events or timers"
-            yield Fault(self.shown(("runs", run.id)), problem, partial(self.put, run))
+            yield StorageFault(self.shown(("runs", run.id)), problem, partial(self.put, run))
 
-    def own_faults(self) -> Iterator[Fault]:
+    def own_faults(self) -> Iterator[StorageFault]:
         if not self._backend.store.shared:
             for (found,) in self._db.rows("PRAGMA integrity_check"):
                 if found != "ok":
                     mend = partial(self._db.rows, "REINDEX") if " index " in found else None
-                    yield Fault(self._backend.store.shown, f"fails SQLite's check: {found}", mend)
+                    yield StorageFault(
+                        self._backend.store.shown, f"fails SQLite's check: {found}", mend
+                    )
 
     def put(self, stored: Run | Record) -> None:
         backend = self._backend
@@ -143,7 +145,7 @@ class SqlShelf(Shelf):
             backend.upgrade()
             if isinstance(stored, Run):
                 found = self._db.rows("SELECT version FROM localworld_runs WHERE id = ?", stored.id)
-                row = Row(found[0][0] if found else 0, None, has_timer=False)
+                row = RunRow(found[0][0] if found else 0, None, has_timer=False)
                 backend._save_next_timer(backend._save(row, stored))
                 return
             self._delete(self.address(type(stored), stored.key))  # so that every column is set

@@ -1,16 +1,13 @@
 """The statements that remove runs. The caller has a transaction, and the runs' locks."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from localworld.backends import serialization
 from localworld.backends.interface import LAST_NUMBER, Commit, last_number_note
 from localworld.backends.sql.batch import Batch
+from localworld.backends.sql.connection import SqlConnection
 from localworld.model.events import Event
 from localworld.model.records import Key, Note, Record, Removal, Run, evolve
-
-if TYPE_CHECKING:
-    from localworld.backends.sql.backend import Connection
 
 ROWS_PER_BATCH = 2000
 _ROWS_PER_BLOB = 100  # what one counts as
@@ -22,7 +19,7 @@ _ERASE_RECORDS = f"DELETE FROM localworld_records WHERE (kind, key) IN ({_RECORD
 _ERASE_BLOB = "DELETE FROM localworld_payloads WHERE run_id = ? AND name = ?"
 
 
-def hide(db: "Connection", runs: Sequence[Run], last_number: Note | None) -> None:
+def hide(db: SqlConnection, runs: Sequence[Run], last_number: Note | None) -> None:
     records: dict[tuple[type[Record], Key], Record | None] = {}
     for run in runs:
         blobs = db.rows("SELECT name FROM localworld_payloads WHERE run_id = ?", run.id)
@@ -34,7 +31,7 @@ def hide(db: "Connection", runs: Sequence[Run], last_number: Note | None) -> Non
     _store(db, records)
 
 
-def replace_event(db: "Connection", run_id: str, event: Event) -> None:
+def replace_event(db: SqlConnection, run_id: str, event: Event) -> None:
     db.rows("DELETE FROM localworld_events WHERE run_id = ? AND slot = ?", run_id, event.slot)
     db.rows(
         "INSERT INTO localworld_events VALUES (?, ?, ?)",
@@ -44,7 +41,7 @@ def replace_event(db: "Connection", run_id: str, event: Event) -> None:
     )
 
 
-def erase(db: "Connection", removals: Sequence[Removal]) -> None:
+def erase(db: SqlConnection, removals: Sequence[Removal]) -> None:
     """One batch."""
     progress: dict[tuple[type[Record], Key], Record | None] = {}
     room = ROWS_PER_BATCH
@@ -67,5 +64,5 @@ def erase(db: "Connection", removals: Sequence[Removal]) -> None:
     _store(db, progress)
 
 
-def _store(db: "Connection", records: dict[tuple[type[Record], Key], Record | None]) -> None:
+def _store(db: SqlConnection, records: dict[tuple[type[Record], Key], Record | None]) -> None:
     db.many(Batch([[Commit("", 0, records=records)]]).statements(0, lambda _: None))

@@ -18,7 +18,7 @@ from localworld.storage.sqlite import connect
 from localworld.store_url import Store
 
 
-class _Connection:
+class _SQLiteConnection:
     def __init__(self, path: str, writing: threading.Lock) -> None:
         self._path = path
         self._writing = writing
@@ -63,14 +63,14 @@ class _Connection:
 
 
 class SQLiteBackend(SqlBackend):
-    db: _Connection
+    db: _SQLiteConnection
 
     def __init__(self, store: Store, disk: Disk) -> None:
         super().__init__(store)
         self._path = str(store.path)
         self._disk = disk
         self._owned = ExitStack()
-        # A commit checkpoints after it has let go of SQLite's own lock. Before SQLite 3.51.3,
+        # A commit writes the WAL out after it has let go of SQLite's lock. Before SQLite 3.51.3,
         # another connection's commit at that moment can corrupt the file (the WAL-reset bug).
         self._writing = threading.Lock()
         self._last_number = 0
@@ -86,7 +86,9 @@ class SQLiteBackend(SqlBackend):
                     os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
             except OSError as error:
                 raise Unavailable(f"cannot open {self._path}: {error.strerror}") from None
-            self.db = db = owned.enter_context(closing(_Connection(self._path, self._writing)))
+            self.db = db = owned.enter_context(
+                closing(_SQLiteConnection(self._path, self._writing))
+            )
             exists = bool(db.rows("SELECT 1 FROM sqlite_master WHERE name = 'localworld_meta'"))
             is_older = (exists or read_only) and self._require_schema(exists, None)
             if read_only:
@@ -132,6 +134,6 @@ class SQLiteBackend(SqlBackend):
         return self._last_number
 
     @contextmanager
-    def _blob_connection(self) -> Iterator[_Connection]:
-        with self._writing, closing(_Connection(self._path, self._writing)) as db:
+    def _blob_connection(self) -> Iterator[_SQLiteConnection]:
+        with self._writing, closing(_SQLiteConnection(self._path, self._writing)) as db:
             yield db

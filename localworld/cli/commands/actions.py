@@ -14,7 +14,7 @@ from localworld.cli.output.outcome import print_started
 from localworld.client import operations
 from localworld.client.details import run_details
 from localworld.client.driver import perform
-from localworld.client.store_location import Place, place_of
+from localworld.client.store_location import StoreLocation, locate_store
 from localworld.config import Config
 from localworld.model.records import RunStatus
 from localworld.text import printable
@@ -113,12 +113,14 @@ def resume(hook_token: str, payload: str, key: str | None, as_json: bool, **wher
 @options.directory
 def clear(yes: bool, **where: Any) -> None:
     """Delete every run. No coordinator may be serving."""
-    place = place_of(**where)
-    name = printable(place.name)
+    location = locate_store(**where)
+    name = printable(location.name)
     if not yes and not sys.stdin.isatty():
         raise click.UsageError(f"this deletes every run in {name}; add --yes to go ahead")
-    if not _exists(place):
-        terminal.note(f"Nothing to clear: there is no {'World in ' if place.store else ''}{name}.")
+    if not _exists(location):
+        terminal.note(
+            f"Nothing to clear: there is no {'World in ' if location.store else ''}{name}."
+        )
         return
     if not yes:
         click.confirm(f"Delete every run in {name}?", abort=True, err=True)
@@ -130,7 +132,7 @@ def clear(yes: bool, **where: Any) -> None:
     terminal.note(f"Cleared {name}.")
 
 
-def _exists(place: Place) -> bool:
+def _exists(location: StoreLocation) -> bool:
     from localworld.offline import holds_world
 
-    return holds_world(place) if place.store else os.path.lexists(place.name)
+    return holds_world(location) if location.store else os.path.lexists(location.name)

@@ -13,7 +13,7 @@ from localworld.store_url import parse_store
 from localworld.text import printable
 
 
-def _place(text: str) -> str:
+def _location(text: str) -> str:
     if not text:
         raise click.BadParameter("it must not be empty")
     # A mistyped URL must not become a directory, with the password in its name.
@@ -31,7 +31,7 @@ def _is_url(text: str) -> bool:
     "--to",
     metavar="URL|PATH",
     required=True,
-    callback=options.checked(_place),
+    callback=options.checked(_location),
     help="A store's URL or a directory, which is new or empty.",
 )
 @options.as_json

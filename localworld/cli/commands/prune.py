@@ -11,13 +11,13 @@ from localworld.backends.interface import Backend
 from localworld.backends.opening import backend_for
 from localworld.cli import connect, options
 from localworld.cli.output import terminal
-from localworld.client.store_location import place_of
-from localworld.client.transport import Transport
+from localworld.client.store_location import locate_store
+from localworld.client.transports.interface import Transport
 from localworld.config import Config
 from localworld.coordinator.retention.sweep import Sweep
 from localworld.ipc.frames import Message
 from localworld.maintenance import migration_marker
-from localworld.maintenance.verification import existing_directory, require_owner
+from localworld.maintenance.verify.verification import existing_directory, require_owner
 from localworld.text import printable
 from localworld.units import show_duration
 
@@ -65,7 +65,7 @@ def prune(older_than: float, dry_run: bool, as_json: bool, **where: Any) -> None
 
 def _reach(dry_run: bool, **where: Any) -> AbstractContextManager[Transport]:
     dir, store = where["dir"], where["store"]
-    if where["url"] or not place_of(dir, store).dir:
+    if where["url"] or not locate_store(dir, store).dir:
         return connect.coordinator(**where)
     return connect.coordinator_or(lambda: _unserved(dir, store, dry_run), dir=dir, store=store)
 
@@ -101,5 +101,5 @@ def _unserved(dir: str, store: str | None, dry_run: bool) -> Iterator[_Unserved]
             backend.close()
         backend.open(read_only=dry_run)
         with closing(backend):
-            migration_marker.refuse_unfinished(backend, place_of(dir, store).name)
+            migration_marker.refuse_unfinished(backend, locate_store(dir, store).name)
             yield _Unserved(backend)

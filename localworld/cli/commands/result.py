@@ -9,7 +9,7 @@ from localworld.cli.output.outcome import await_output
 from localworld.cli.output.terminal import plain, print_json
 from localworld.client import operations
 from localworld.client.driver import perform
-from localworld.client.store_location import place_of
+from localworld.client.store_location import locate_store
 from localworld.errors import Unavailable
 
 
@@ -29,8 +29,9 @@ def result(run_id: str, **where: Any) -> None:
             output = await_output(transport, run["id"])
         else:
             reason = f" ({run['stall_reason']})" if run["stall_reason"] else ""
+            command = locate_store(where["dir"], where["store"]).run_command
             raise Unavailable(
                 f"run {run['id']} is {run['status']}{reason}, and no coordinator is serving to "
-                f"finish it; start one with: {place_of(where['dir'], where['store']).run_command}"
+                f"finish it; start one with: {command}"
             )
     print_json(plain(output))

@@ -20,12 +20,12 @@ from localworld.cli import listening, options, systemd
 from localworld.cli.output import logs
 from localworld.cli.output.terminal import clip, counted
 from localworld.cli.signals import interrupt_once, on_hangup, on_stop
-from localworld.client.http_transport import PREFIX, check_url
-from localworld.client.store_location import place_of
+from localworld.client.store_location import locate_store
+from localworld.client.transports.http import PREFIX, check_url
 from localworld.config import Config
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.store_url import parse_store
-from localworld.system import available_cpus
+from localworld.system.machine import available_cpus
 from localworld.text import printable
 from localworld.units import seconds, show_duration
 
@@ -102,8 +102,8 @@ def run(app: str, listen: tuple[str, int] | None, token: str | None, **settings:
     config = Config(**settings)
     # The interrupt comes only during start-up, when there is nothing to drain.
     with suppress(KeyboardInterrupt), ExitStack() as http:
-        place = place_of(config.dir, config.store)
-        listener = listen and http.enter_context(listening.bind(*listen, place))
+        location = locate_store(config.dir, config.store)
+        listener = listen and http.enter_context(listening.bind(*listen, location))
         if listener and config.base_url is None:
             config = replace(config, base_url=listening.origin(listener) + PREFIX)
         from localworld.world import World
@@ -138,7 +138,7 @@ def _serve_http(
     if listener is None:
         return
     config = world.config
-    dir = place_of(config.dir, config.store).dir if config.store else os.fspath(config.dir)
+    dir = locate_store(config.dir, config.store).dir if config.store else os.fspath(config.dir)
     if token:
         source = "given"
     elif dir is None:

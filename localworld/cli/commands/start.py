@@ -19,7 +19,7 @@ from localworld.cli.output.terminal import note, plain, print_json
 from localworld.cli.signals import interrupt_once, on_stop
 from localworld.client import operations
 from localworld.client.driver import perform
-from localworld.client.transport import Transport, WorldLike
+from localworld.client.transports.interface import Transport, WorldLike
 from localworld.config import Config
 from localworld.errors import Unavailable
 from localworld.model.names import check_name, new_id

@@ -9,7 +9,7 @@ import click
 
 from localworld.cli import connect, options
 from localworld.cli.output import terminal
-from localworld.client.store_location import place_of
+from localworld.client.store_location import locate_store
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.text import printable
@@ -43,7 +43,7 @@ def status(as_json: bool, **where: Any) -> None:
     if not of_database:
         _require_serving(state, "the coordinator")
     elif not state["hosts"]:
-        raise place_of(where["dir"], where["store"]).unserved()
+        raise locate_store(where["dir"], where["store"]).unserved()
     elif not any(map(_serves, state["hosts"])):
         _require_serving(state["hosts"][0], "no host is serving: " + state["hosts"][0]["hostname"])
 

@@ -8,8 +8,8 @@ from localworld.cli import connect, options
 from localworld.cli.output import terminal
 from localworld.client.details import Chunk
 from localworld.client.driver import iterate
-from localworld.client.streams import Reader
-from localworld.client.transport import Transport
+from localworld.client.streams import StreamReader
+from localworld.client.transports.interface import Transport
 from localworld.errors import Unavailable
 from localworld.text import printable
 
@@ -35,7 +35,7 @@ def tail(run_id: str, stream: str, start: int, as_json: bool, **where: Any) -> N
             if transport.reconnects:
                 _follow(transport, run_id, stream, start, as_json)
                 return
-            reader = Reader(run_id, stream, start, reconnects=False, follow=False)
+            reader = StreamReader(run_id, stream, start, reconnects=False, follow=False)
             held, size = [], 0
             for chunk in iterate(transport, reader.chunks()):
                 held.append(chunk)
@@ -62,7 +62,7 @@ def _follow(transport: Transport, run_id: str, stream: str, start: int, as_json:
         lost = True
 
     transport.call("runs.get", {"id": run_id, "payloads": False})  # a wrong URL is no outage
-    reader = Reader(run_id, stream, start, reconnects=True, on_outage=on_outage)
+    reader = StreamReader(run_id, stream, start, reconnects=True, on_outage=on_outage)
     for chunk in iterate(transport, reader.chunks()):
         lost = False
         _print(chunk, as_json)

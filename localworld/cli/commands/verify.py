@@ -22,7 +22,7 @@ def verify(repair: bool, as_json: bool, **where: Any) -> None:
     """
     from rich.console import Console
 
-    from localworld.maintenance import verification
+    from localworld.maintenance.verify import verification
 
     with Console(stderr=True).status("Opening") as status:
         done = verification.verify(

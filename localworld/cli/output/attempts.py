@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from localworld.client.transport import Transport
+from localworld.client.transports.interface import Transport
 from localworld.errors import Failure
 from localworld.ipc.frames import Message
 
@@ -18,7 +18,7 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
+class AttemptSummary:
     number: int  # an interruption uses none, so the next execution has the same number
     status: str
     wall_seconds: float | None = None
@@ -27,7 +27,9 @@ class Attempt:
     error: Failure | None = None
 
 
-def fetch(transport: Transport, run: Message, steps: list[Message]) -> dict[str, list[Attempt]]:
+def fetch(
+    transport: Transport, run: Message, steps: list[Message]
+) -> dict[str, list[AttemptSummary]]:
     """By step ID, oldest first. The log is read only for steps whose view does not tell it all."""
     events = _executions(transport, run, [step for step in steps if not _told_by_view(step)])
     return {
@@ -43,15 +45,15 @@ def _told_by_view(step: Message) -> bool:
     return bool(step["execution"] <= (1 if telling else 0))
 
 
-def _from_view(step: Message) -> list[Attempt]:
+def _from_view(step: Message) -> list[AttemptSummary]:
     if not step["execution"]:
         return []
     return [_attempt(1, step["status"], step)]
 
 
-def _attempt(number: int, status: str, ending: Message) -> Attempt:
+def _attempt(number: int, status: str, ending: Message) -> AttemptSummary:
     usage = ending.get("usage") or {}
-    return Attempt(
+    return AttemptSummary(
         number=number,
         status=status,
         wall_seconds=usage.get("wall_seconds"),
@@ -85,8 +87,8 @@ def _executions(
     return found
 
 
-def _from_events(step: Message, events: Iterable[Message]) -> list[Attempt]:
-    attempts: dict[int, Attempt] = {}
+def _from_events(step: Message, events: Iterable[Message]) -> list[AttemptSummary]:
+    attempts: dict[int, AttemptSummary] = {}
     number = 1
     for event in events:
         execution = event["data"].get("execution")

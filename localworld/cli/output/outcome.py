@@ -14,7 +14,8 @@ from localworld.cli.output.terminal import note, plain, print_json
 from localworld.cli.signals import interrupt_once, on_stop
 from localworld.client import operations
 from localworld.client.driver import iterate, perform
-from localworld.client.transport import DatabaseTransport, Transport
+from localworld.client.transports.blocking import DatabaseTransport
+from localworld.client.transports.interface import Transport
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.model.records import RunStatus
@@ -25,7 +26,7 @@ _HOSTS_SECONDS = 1.0
 _BUSY_SECONDS = 5.0  # a coordinator with other runs to serve may never be at rest
 
 
-class _Watch:
+class _RunWatcher:
     """Says when the coordinator goes away, and gives up on a run that cannot go on."""
 
     def __init__(self, transport: Transport, outage_seconds: float) -> None:
@@ -68,7 +69,7 @@ class _Watch:
         if isinstance(transport, DatabaseTransport) and time.monotonic() > self._served_until:
             try:
                 if not connect.any_takes_runs(transport.call("world.status", {})["hosts"]):
-                    return transport.place.unserved()
+                    return transport.location.unserved()
             except Unavailable as error:
                 return error
             self._served_until = time.monotonic() + _HOSTS_SECONDS
@@ -99,7 +100,7 @@ class _Watch:
 
 def await_output(transport: Transport, run_id: str, *, outage_seconds: float = math.inf) -> bytes:
     """Raises if the run fails or stalls, or if its coordinator stays away for too long."""
-    watch = _Watch(transport, outage_seconds)
+    watch = _RunWatcher(transport, outage_seconds)
     with progress_bar(transport) as show:
 
         def observe(seen: Message | Unavailable) -> None:

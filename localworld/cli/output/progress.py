@@ -9,7 +9,7 @@ from localworld.cli.output import terminal, waiting
 from localworld.cli.output.terminal import clip
 from localworld.client import operations
 from localworld.client.driver import perform
-from localworld.client.transport import Transport
+from localworld.client.transports.interface import Transport
 from localworld.errors import Unavailable
 from localworld.ipc.frames import Message
 from localworld.text import printable

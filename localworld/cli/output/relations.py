@@ -9,7 +9,7 @@ from localworld.client import operations
 from localworld.client.details import hook_details
 from localworld.client.driver import perform
 from localworld.client.records import stream_details
-from localworld.client.transport import Transport
+from localworld.client.transports.interface import Transport
 from localworld.ipc.frames import Message
 from localworld.text import printable
 from localworld.units import moment

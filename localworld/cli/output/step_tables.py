@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import click
 
 from localworld.cli.output import terminal, waiting
-from localworld.cli.output.attempts import Attempt
+from localworld.cli.output.attempts import AttemptSummary
 from localworld.errors import Failure
 from localworld.ipc.frames import Message
 from localworld.model.records import StepStatus
@@ -45,7 +45,7 @@ def _notable(steps: list[Message]) -> list[list[Message]]:
 @dataclass(frozen=True)
 class StepTables:
     steps: list[Message]
-    attempts: dict[str, list[Attempt]]  # of the listed steps
+    attempts: dict[str, list[AttemptSummary]]  # of the listed steps
     running: Counter[str] | None  # in every run, by name; None if nothing can start now
 
     def print(self, *, shown_already: str) -> None:
@@ -129,7 +129,7 @@ class StepTables:
             click.echo("  " + printable("\n".join(lines), indent="  "))
 
 
-def _cells(step: Message, attempt: Attempt) -> list[str | None]:
+def _cells(step: Message, attempt: AttemptSummary) -> list[str | None]:
     if attempt.status == StepStatus.RUNNING:
         seconds = max(time.time() - step["started_at"], 0)
         return [*_cost(seconds, None, None), terminal.progress(step["progress"])]

@@ -6,7 +6,7 @@ from itertools import islice
 
 from localworld.client import operations
 from localworld.client.driver import iterate
-from localworld.client.transport import Transport
+from localworld.client.transports.interface import Transport
 from localworld.ipc.frames import Message
 from localworld.model.records import RunStatus
 from localworld.units import show_duration, show_size

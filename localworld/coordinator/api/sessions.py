@@ -2,12 +2,12 @@
 
 import secrets
 
-from localworld.clock import Clock
 from localworld.coordinator.commit.group_commit import Ledger
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name
 from localworld.model.records import Note
 from localworld.queries.router import operation
+from localworld.system.clock import Clock
 
 # "ended" has each one's time of expiry. Every ID starts with "prefix", so that losing the note, as
 # `clear` does, ends all sessions and revives none.

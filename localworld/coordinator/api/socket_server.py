@@ -14,7 +14,7 @@ from localworld.ipc import descriptors
 from localworld.ipc.channel import Channel
 from localworld.ipc.frames import REQUEST, Message, pack
 from localworld.ipc.reactor import Reactor
-from localworld.system import socket_address
+from localworld.system.filesystem import socket_address
 
 _BACKLOG = 4096
 _ACCEPTS_PER_TURN = 32

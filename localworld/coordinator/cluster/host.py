@@ -53,7 +53,7 @@ class Host(Coordinator):
         super().__init__(config, backend, reactor, launcher)
         self._claiming = Claiming(self.ledger, self.queue, self._limits, self.steps, self._room)
         self._questions = RemoteQuestions(
-            backend.roster, self.tasks, self._waiters, backend.store.shown
+            backend.host_registry, self.tasks, self._waiters, backend.store.shown
         )
         self._published: tuple[Mode, Message] | None = None
         self._hosts_seen: tuple[float, list[Message]] = (-_PUBLISH_SECONDS, [])
@@ -226,7 +226,7 @@ class Host(Coordinator):
     def _publish(self) -> None:
         if self.mode is Mode.STARTING or self._storage_problem:
             return
-        roster, app = self._backend.roster, self.link.app
+        roster, app = self._backend.host_registry, self.link.app
         with suppress(Unavailable):
             if self._published is None or self._published[1] is not app:
                 roster.publish_workflows(app["workflows"])
@@ -256,7 +256,7 @@ class Host(Coordinator):
 
     @operation("world.token")
     def token(self) -> Message:
-        return {"token": self._backend.roster.token()}
+        return {"token": self._backend.host_registry.token()}
 
 
 class Visitor(Host):

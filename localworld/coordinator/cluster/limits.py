@@ -43,7 +43,7 @@ class SharedLimits(Limits):
         while self.unpublished:
             name = self.unpublished.pop()
             taken = len(self._steps[name])
-            self._ledger.backend.places.put(str(name), taken)
+            self._ledger.backend.concurrency_counts.put(str(name), taken)
             if name in self._freed:
                 self._ledger.announce(("freed", None))
         self._freed.clear()
@@ -63,5 +63,5 @@ class SharedLimits(Limits):
         return {lane for lane, _ in over}
 
     def _running_steps(self, delivery: Delivery) -> int:
-        elsewhere = self._ledger.backend.places.of_others(str(delivery.name))
+        elsewhere = self._ledger.backend.concurrency_counts.of_others(str(delivery.name))
         return elsewhere + super()._running_steps(delivery)

@@ -4,7 +4,6 @@ from bisect import bisect_left
 from itertools import accumulate
 
 from localworld.backends.interface import Commit
-from localworld.clock import Clock
 from localworld.config import Config
 from localworld.coordinator.commit.group_commit import Ledger
 from localworld.coordinator.metrics.host import DiskUsage, WorkerLoad
@@ -14,6 +13,7 @@ from localworld.coordinator.steps.pool import Pool
 from localworld.ipc.frames import Message
 from localworld.model.records import Step
 from localworld.queries.router import operation
+from localworld.system.clock import Clock
 from localworld.text import printable
 
 MOST_NAMES = 200  # each becomes a label, and a monitoring system pays for every value

@@ -5,12 +5,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from localworld import system
 from localworld.backends.files.records.layout import JOURNAL
 from localworld.backends.opening import directory_of
 from localworld.config import Config
 from localworld.coordinator.steps.pool import Pool
 from localworld.ipc.frames import Message
+from localworld.system import process_tree
 
 _SHORTEST_WINDOW_SECONDS = 0.5  # the kernel counts CPU time in ticks of 10 ms
 
@@ -50,7 +50,7 @@ class WorkerLoad:
             spent = sum(process.cpu_times()[:4])  # with the children that it has waited for
         except psutil.Error:
             return None
-        for child in system.descendants_of(pid):
+        for child in process_tree.descendants_of(pid):
             with suppress(psutil.Error):
                 spent += sum(psutil.Process(child).cpu_times()[:4])
         window = max(now - last.at, _SHORTEST_WINDOW_SECONDS)

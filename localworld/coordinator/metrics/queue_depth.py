@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
-from localworld.clock import Clock
 from localworld.coordinator.commit.group_commit import Ledger
 from localworld.coordinator.queue.deliveries import (
     IO_STEPS,
@@ -18,6 +17,7 @@ from localworld.coordinator.queue.deliveries import (
 from localworld.errors import CorruptRecord, LocalWorldError
 from localworld.ipc.frames import Message
 from localworld.model.records import Delivery
+from localworld.system.clock import Clock
 
 if TYPE_CHECKING:
     from localworld.backends.sql.postgres.backend import PostgresBackend

@@ -6,7 +6,6 @@ This mirrors the stored queue, staged changes included, and is rebuilt from it a
 from collections.abc import Callable, Collection, Hashable, Iterable
 
 from localworld.backends.interface import Commit
-from localworld.clock import Clock
 from localworld.coordinator.queue.timer_heap import TimerHeap
 from localworld.model.events import DEFAULT_BACKOFF_SECONDS
 from localworld.model.ids import Ids
@@ -15,6 +14,7 @@ from localworld.model.records import IO_STEPS as IO_STEPS
 from localworld.model.records import STEPS as STEPS
 from localworld.model.records import WORKFLOWS as WORKFLOWS
 from localworld.model.records import Delivery, DeliveryKind
+from localworld.system.clock import Clock
 
 # A lane holds deliveries in order. Any other hashable names a lane of ones that are set aside.
 RESERVED = "reserved"  # the step that the pool is making room for

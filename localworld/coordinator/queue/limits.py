@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable, Mapping
 
 from localworld.backends.interface import Commit, RunFilter
-from localworld.clock import Clock
 from localworld.coordinator import log
 from localworld.coordinator.commit.group_commit import Ledger
 from localworld.coordinator.commit.run_transaction import RunTransaction
@@ -12,6 +11,7 @@ from localworld.coordinator.queue.deliveries import DeliveryQueue
 from localworld.coordinator.workflows.worker_link import WorkflowLink
 from localworld.errors import LocalWorldError
 from localworld.model.records import Delivery, DeliveryKind, Note, RunStatus, Step, evolve
+from localworld.system.clock import Clock
 
 _RATE_BUCKETS = 64  # starts within this fraction of the window are stored as one, at the latest
 _RUNS_PER_PAGE = 1000

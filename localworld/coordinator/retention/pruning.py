@@ -6,7 +6,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from localworld.clock import Clock
 from localworld.coordinator import log
 from localworld.coordinator.commit.group_commit import Ledger
 from localworld.coordinator.queue.deliveries import DeliveryQueue
@@ -15,6 +14,7 @@ from localworld.coordinator.tasks import Tasks
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.queries.router import operation
+from localworld.system.clock import Clock
 from localworld.units import Duration, seconds, show_duration
 
 _SWEEP_EVERY_SECONDS = (1.0, 3600.0)  # a tenth of `retain`, within these

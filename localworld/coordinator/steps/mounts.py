@@ -8,7 +8,7 @@ import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
-from localworld import system
+from localworld.system import filesystem
 
 # They keep data on a disk, though the kernel lists them as having no device.
 _STACKED = {"overlay", "zfs", "virtiofs", "ubifs", "ecryptfs"}
@@ -25,7 +25,7 @@ def sync(held: dict[str, int], paths: Collection[str]) -> None:
     def sync_disk(name: str, fd: int) -> None:
         if (device := os.fstat(fd).st_dev) not in synced:
             with _blaming(name):
-                synced[device] = system.sync_filesystem(fd)
+                synced[device] = filesystem.sync_filesystem(fd)
 
     for name, fd in held.items():
         sync_disk(name, fd)
@@ -39,7 +39,7 @@ def sync(held: dict[str, int], paths: Collection[str]) -> None:
     for path in [*(path for path in paths if os.path.dirname(path) in folders), *folders]:
         with _opened(path) as opened, _blaming(path):
             if opened is not None:
-                system.sync_file(opened)
+                filesystem.sync_file(opened)
 
 
 def _device(path: str) -> int:

@@ -13,7 +13,7 @@ from localworld.coordinator.tasks import Promise
 from localworld.errors import AppError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor, Timer
-from localworld.system import available_cpus, available_memory
+from localworld.system.machine import available_cpus, available_memory
 from localworld.units import size_in_bytes
 from localworld.workers.protocol import Exit, Launcher, Role, Worker
 

@@ -11,7 +11,6 @@ import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from localworld.backends.interface import RunFilter
-from localworld.clock import Clock
 from localworld.coordinator import log
 from localworld.coordinator.commit.group_commit import Ledger
 from localworld.coordinator.tasks import Tasks
@@ -22,6 +21,7 @@ from localworld.model.events import Event
 from localworld.model.records import Note, Run, RunStatus
 from localworld.queries.router import operation
 from localworld.sdk.cron import Ticks, tick_id
+from localworld.system.clock import Clock
 from localworld.text import printable
 from localworld.units import show_duration
 from localworld.workers.protocol import ScheduleSpec

@@ -7,9 +7,8 @@ import time
 from starlette.requests import Request
 from starlette.responses import Response
 
-from localworld.client.async_transport import AsyncTransport
-from localworld.client.http_transport import check_token
-from localworld.client.transport import PATIENCE_SECONDS
+from localworld.client.transports.http import check_token
+from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
 
 LINK_SECONDS = 3600
 SESSION_SECONDS = 30 * 86400

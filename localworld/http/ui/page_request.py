@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from localworld.client.async_transport import AsyncTransport
-from localworld.client.transport import PATIENCE_SECONDS
+from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
 from localworld.errors import InvalidInput
 from localworld.ipc.frames import Message
 
 
 @dataclass(frozen=True)
-class Visit:
+class PageRequest:
     transport: AsyncTransport
     query: dict[str, str]
     form: dict[str, str]

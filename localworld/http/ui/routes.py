@@ -10,15 +10,15 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from localworld.client.async_transport import AsyncTransport
+from localworld.client.transports.interface import AsyncTransport
 from localworld.errors import InvalidInput, LocalWorldError
 from localworld.http.exchange import Endpoint, convert, read_body
 from localworld.http.ui import runs, start, steps, values, workers
 from localworld.http.ui.access import Access, own_origin
-from localworld.http.ui.page_request import Visit
+from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import redirect, render, url
 
-View = Callable[[Visit], Awaitable[Response]]
+View = Callable[[PageRequest], Awaitable[Response]]
 
 _MAX_FORM_BYTES = 8 << 20
 _MAX_SIGN_IN_BYTES = 1 << 20
@@ -102,8 +102,8 @@ class _Page(_Guarded):
             return render("sign_in", 401, next=url(self._name, **query))
         method = "POST" if request.method == "POST" else "GET"
         form = await _form(request, _MAX_FORM_BYTES) if method == "POST" else {}
-        visit = Visit(self._transport, query, form, "x-refresh" in request.headers)
-        return await _PAGES[self._name][method](visit)
+        page_request = PageRequest(self._transport, query, form, "x-refresh" in request.headers)
+        return await _PAGES[self._name][method](page_request)
 
 
 class _SignIn(_Guarded):

@@ -10,7 +10,7 @@ from localworld.client.async_driver import perform
 from localworld.codec import encode
 from localworld.errors import HookNotFound, InvalidInput, LocalWorldError
 from localworld.http.ui import timeline, values, workers
-from localworld.http.ui.page_request import Visit
+from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import redirect, render, url
 from localworld.ipc.frames import Message
 from localworld.model.names import new_id
@@ -34,27 +34,27 @@ _NOTICES = {
 }
 
 
-async def listing(visit: Visit) -> Response:
-    filters = {name: visit.option(name) for name in _FILTERS}
+async def listing(request: PageRequest) -> Response:
+    filters = {name: request.option(name) for name in _FILTERS}
     attribute, value = filters["attribute"], filters["value"]
     problem = "Name the attribute that has this value." if value and not attribute else None
-    page = await visit.call(
+    page = await request.call(
         "runs.list",
         status=filters["status"],
         workflow=filters["workflow"],
         attributes={attribute: value or ""} if attribute else None,
-        cursor=visit.option("cursor"),
+        cursor=request.option("cursor"),
         limit=_RUNS_PER_PAGE,
     )
     names = {run["workflow"] for run in page["items"]} | {filters["workflow"]}
-    if not visit.refresh:
+    if not request.refresh:
         with suppress(LocalWorldError):  # runs can be read while no worker can start
-            names |= {spec["name"] for spec in (await visit.call("workflows.list"))["items"]}
+            names |= {spec["name"] for spec in (await request.call("workflows.list"))["items"]}
     return render(
         "runs",
         runs=page["items"],
         cursor=page["cursor"],
-        paged=visit.option("cursor"),
+        paged=request.option("cursor"),
         filters=filters,
         statuses=list(map(str, RunStatus)),
         workflows=sorted(filter(None, names)),
@@ -63,38 +63,38 @@ async def listing(visit: Visit) -> Response:
     )
 
 
-async def _open_hooks(visit: Visit, run: Message) -> list[Message]:
+async def _open_hooks(request: PageRequest, run: Message) -> list[Message]:
     """Those that hold their token, with the one that the address names first."""
-    held = sorted(run["hooks"], key=lambda id: id != visit.option("hook"))
+    held = sorted(run["hooks"], key=lambda id: id != request.option("hook"))
     hooks = []
     for id in held[:_MOST_HOOKS] if run["ended_at"] is None else []:
         with suppress(HookNotFound):
-            hook = await visit.call("hooks.get", id=id)
+            hook = await request.call("hooks.get", id=id)
             metadata = None if hook["metadata"] == b"null" else hook["metadata"]
             hooks.append(hook | {"metadata": values.preview(metadata, one_line=True)})
     return hooks
 
 
-async def _untaken(visit: Visit, run: Message) -> list[Message]:
+async def _untaken(request: PageRequest, run: Message) -> list[Message]:
     """The hooks with payloads that the run ended without taking."""
     listing = operations.everything("hooks.list", {"run_id": run["id"]})
-    hooks = [] if run["ended_at"] is None else await perform(visit.transport, listing)
+    hooks = [] if run["ended_at"] is None else await perform(request.transport, listing)
     hooks = [hook for hook in hooks if hook["untaken"]][:_MOST_HOOKS]
     for hook in hooks:
-        events = await perform(visit.transport, operations.untaken_payloads(hook, _MOST_UNTAKEN))
+        events = await perform(request.transport, operations.untaken_payloads(hook, _MOST_UNTAKEN))
         hook["payloads"] = [values.preview(each["payload"], one_line=True) for each in events]
     return hooks
 
 
-async def show(visit: Visit, error: LocalWorldError | None = None) -> Response:
-    run = await visit.call("runs.get", id=visit.need("id"), payloads=not visit.refresh)
+async def show(request: PageRequest, error: LocalWorldError | None = None) -> Response:
+    run = await request.call("runs.get", id=request.need("id"), payloads=not request.refresh)
     live = run["ended_at"] is None
-    if visit.refresh and not live:
-        run = await visit.call("runs.get", id=run["id"])
-    listed = await visit.call("streams.list", run_id=run["id"], limit=_MOST_STREAMS)
+    if request.refresh and not live:
+        run = await request.call("runs.get", id=run["id"])
+    listed = await request.call("streams.list", run_id=run["id"], limit=_MOST_STREAMS)
     streams = listed["items"]
     for index, stream in enumerate(streams[:_STREAMS_WITH_CHUNKS]):
-        streams[index] = await values.chunks(visit, stream, None, _LAST_CHUNKS)
+        streams[index] = await values.chunks(request, stream, None, _LAST_CHUNKS)
     completed = run["status"] == RunStatus.COMPLETED
     return render(
         "run",
@@ -102,40 +102,40 @@ async def show(visit: Visit, error: LocalWorldError | None = None) -> Response:
         run=run,
         input=values.preview(run.get("input")),
         output=values.preview(run.get("output")) if completed else None,
-        timeline=await timeline.read(visit, run),
+        timeline=await timeline.read(request, run),
         statuses=timeline.STATUSES,
-        running=await workers.steps_of(visit, run["id"]) if live else [],
-        hooks=await _open_hooks(visit, run),
-        untaken=await _untaken(visit, run),
+        running=await workers.steps_of(request, run["id"]) if live else [],
+        hooks=await _open_hooks(request, run),
+        untaken=await _untaken(request, run),
         streams=streams,
         more_streams=listed["cursor"] is not None,
-        query=visit.query,
-        form=visit.form,
-        notice=_NOTICES.get(visit.query.get("done", "")),
+        query=request.query,
+        form=request.form,
+        notice=_NOTICES.get(request.query.get("done", "")),
         problem=error and str(error),
         live=live,
     )
 
 
-async def act(visit: Visit) -> Response:
+async def act(request: PageRequest) -> Response:
     try:
-        run_id, done = await _perform(visit, visit.need("id"))
+        run_id, done = await _perform(request, request.need("id"))
     except LocalWorldError as error:
-        return await show(visit, error)
+        return await show(request, error)
     return redirect(url("run", id=run_id, done=done))
 
 
-async def _perform(visit: Visit, id: str) -> tuple[str, str]:
+async def _perform(request: PageRequest, id: str) -> tuple[str, str]:
     """The run to show next, and the notice for it."""
-    form = visit.form
+    form = request.form
     match form.get("do"):
         case "cancel":
-            return (await visit.call("runs.cancel", id=id, force="force" in form))["id"], "cancel"
+            return (await request.call("runs.cancel", id=id, force="force" in form))["id"], "cancel"
         case "wake":
-            run = await visit.call("runs.wake", id=id)
+            run = await request.call("runs.wake", id=id)
             return run["id"], "wake" if run["woken"] or run["stall_reason"] else "awake"
         case "retry":
-            run = await visit.call(
+            run = await request.call(
                 "runs.retry",
                 id=id,
                 new_id=form.get("new_id", "").strip() or None,
@@ -143,7 +143,7 @@ async def _perform(visit: Visit, id: str) -> tuple[str, str]:
             )
             return run["id"], "retry"
         case "resume":
-            hook = await visit.call("hooks.get", id=visit.need("hook"), payloads=False)
+            hook = await request.call("hooks.get", id=request.need("hook"), payloads=False)
             if not hook["resumable"]:  # its token may be another hook's by now
                 raise HookNotFound(f"the hook {hook['token']!r} takes no more payloads")
             typed = form.get("payload", "").strip() or "null"
@@ -151,6 +151,6 @@ async def _perform(visit: Visit, id: str) -> tuple[str, str]:
             # The same for a second click or a reload, and another once the page is loaded anew.
             seen = form.get("seen") or new_id("key")
             key = hashlib.sha256(f"{hook['id']} {seen} ".encode() + payload).hexdigest()
-            sent = await visit.call("hooks.resume", token=hook["token"], payload=payload, key=key)
+            sent = await request.call("hooks.resume", token=hook["token"], payload=payload, key=key)
             return id, "resume" if sent["delivered"] else "resumed"
     raise InvalidInput("the action must be cancel, wake, retry or resume")

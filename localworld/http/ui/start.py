@@ -14,7 +14,7 @@ from starlette.responses import Response
 from localworld.codec import encode
 from localworld.errors import InvalidInput, LocalWorldError, RunExists, WorkflowNotFound
 from localworld.http.ui import values
-from localworld.http.ui.page_request import Visit
+from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import redirect, render, url
 from localworld.ipc.frames import Message
 from localworld.model.names import new_id
@@ -24,8 +24,8 @@ _OPTIONAL = re.compile(r"\b(None|Optional)\b")
 _DECIMAL = re.compile(r"(Optional\[)?(decimal\.)?Decimal(]| \| None)?")  # a float would lose digits
 
 
-async def _workflows(visit: Visit) -> dict[str, Message]:
-    return {spec["name"]: spec for spec in (await visit.call("workflows.list"))["items"]}
+async def _workflows(request: PageRequest) -> dict[str, Message]:
+    return {spec["name"]: spec for spec in (await request.call("workflows.list"))["items"]}
 
 
 def _chosen(workflows: dict[str, Message], name: str) -> Message:
@@ -34,33 +34,35 @@ def _chosen(workflows: dict[str, Message], name: str) -> Message:
     return workflows[name]
 
 
-async def show(visit: Visit) -> Response:
-    if run_id := visit.option("form"):
-        return await _form(visit, run_id)
-    return redirect(url("start", workflow=visit.option("workflow"), form=new_id("wrun")))
+async def show(request: PageRequest) -> Response:
+    if run_id := request.option("form"):
+        return await _form(request, run_id)
+    return redirect(url("start", workflow=request.option("workflow"), form=new_id("wrun")))
 
 
-async def _form(visit: Visit, run_id: str, error: LocalWorldError | None = None) -> Response:
-    workflows = await _workflows(visit)
-    name = visit.option("workflow") or min(workflows, default=None)
+async def _form(
+    request: PageRequest, run_id: str, error: LocalWorldError | None = None
+) -> Response:
+    workflows = await _workflows(request)
+    name = request.option("workflow") or min(workflows, default=None)
     return render(
         "start",
         error.status if error else 200,
         workflows=sorted(workflows),
         spec=name and _chosen(workflows, name),
-        form=visit.form,
+        form=request.form,
         form_id=run_id,
         problem=error and str(error),
     )
 
 
-async def submit(visit: Visit) -> Response:
-    form, run_id = visit.form, visit.option("form") or new_id("wrun")
+async def submit(request: PageRequest) -> Response:
+    form, run_id = request.form, request.option("form") or new_id("wrun")
     typed_id = form.get("run_id", "").strip()
     try:
-        spec = _chosen(await _workflows(visit), visit.need("workflow"))
+        spec = _chosen(await _workflows(request), request.need("workflow"))
         args, kwargs = _arguments(spec["parameters"], form)
-        run = await visit.call(
+        run = await request.call(
             "runs.create",
             workflow=spec["name"],
             args=encode(args, "the arguments", wrapped=True),
@@ -75,8 +77,8 @@ async def submit(visit: Visit) -> Response:
                 f"This form has already started the run {run_id}, with other input. "
                 "Press Start run again to start another."
             )
-            return await _form(visit, new_id("wrun"), used)
-        return await _form(visit, run_id, error)
+            return await _form(request, new_id("wrun"), used)
+        return await _form(request, run_id, error)
     return redirect(url("run", id=run["id"], done=None if run["created"] else "existed"))
 
 

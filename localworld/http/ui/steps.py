@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from localworld.http.ui import values, workers
-from localworld.http.ui.page_request import Visit
+from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import render
 from localworld.ipc.frames import Message
 
@@ -17,7 +17,7 @@ _ENDINGS = {
 }
 
 
-async def _executions(visit: Visit, step: Message) -> list[Message]:
+async def _executions(request: PageRequest, step: Message) -> list[Message]:
     """Newest first. The log is read backwards, and only if the step's view does not tell it all."""
     status, last = str(step["status"]), step["execution"]
     if last == 0:
@@ -28,7 +28,7 @@ async def _executions(visit: Visit, step: Message) -> list[Message]:
     ending: Message = {}
     cursor = str(step["outcome_slot"] + 1) if status in ("completed", "failed") else None
     for _ in range(_MOST_SEARCHES):
-        page = await visit.call(
+        page = await request.call(
             "events.list", run_id=step["run_id"], subject=step["id"], order="desc", cursor=cursor
         )
         for event in page["items"]:
@@ -51,14 +51,14 @@ async def _executions(visit: Visit, step: Message) -> list[Message]:
     return found
 
 
-async def show(visit: Visit) -> Response:
-    which = {"run_id": visit.need("run"), "id": visit.need("id")}
-    step = await visit.call("steps.get", **which, payloads=not visit.refresh)
+async def show(request: PageRequest) -> Response:
+    which = {"run_id": request.need("run"), "id": request.need("id")}
+    step = await request.call("steps.get", **which, payloads=not request.refresh)
     live = step["ended_at"] is None
-    if visit.refresh and not live:
-        step = await visit.call("steps.get", **which)
+    if request.refresh and not live:
+        step = await request.call("steps.get", **which)
     if step["status"] == "running" and not step["progress"]:  # another host may be running it
-        running = await workers.steps_of(visit, step["run_id"])
+        running = await workers.steps_of(request, step["run_id"])
         step["progress"] = next(
             (s["progress"] for s in running if s["step_id"] == step["id"]), None
         )
@@ -67,6 +67,6 @@ async def show(visit: Visit) -> Response:
         step=step,
         input=values.preview(step.get("input")),
         output=values.preview(step.get("output")),
-        executions=await _executions(visit, step),
+        executions=await _executions(request, step),
         live=live,
     )

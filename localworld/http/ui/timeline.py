@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from localworld.errors import InvalidInput
-from localworld.http.ui.page_request import Visit
+from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import url
 from localworld.ipc.frames import Message
 
@@ -16,7 +16,7 @@ _MOST_SEARCHED = 10_000  # of each kind, for one page
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class TimelineRow:
     kind: str
     name: str
     status: str
@@ -26,8 +26,8 @@ class Row:
     link: str | None = None
 
 
-def _step(step: Message, run: Message) -> Row:
-    return Row(
+def _step(step: Message, run: Message) -> TimelineRow:
+    return TimelineRow(
         kind="step",
         name=step["name"],
         status=str(step["status"]),
@@ -38,11 +38,11 @@ def _step(step: Message, run: Message) -> Row:
     )
 
 
-def _wait(wait: Message, run: Message) -> Row:
+def _wait(wait: Message, run: Message) -> TimelineRow:
     status = "completed" if wait["ended_at"] else "waiting"
     if wait["cancelled"] or (run["ended_at"] and not wait["ended_at"]):
         status = "cancelled"
-    return Row(
+    return TimelineRow(
         kind="timeout" if wait["deadline"] else "sleep",
         name="",
         status=status,
@@ -52,8 +52,8 @@ def _wait(wait: Message, run: Message) -> Row:
     )
 
 
-def _hook(hook: Message, run: Message) -> Row:
-    return Row(
+def _hook(hook: Message, run: Message) -> TimelineRow:
+    return TimelineRow(
         kind="hook" if hook["webhook"] is None else "webhook",
         name=hook["token"],
         status="waiting" if hook["resumable"] else "completed" if hook["received"] else "cancelled",
@@ -63,8 +63,8 @@ def _hook(hook: Message, run: Message) -> Row:
     )
 
 
-def _child(child: Message, run: Message) -> Row:
-    return Row(
+def _child(child: Message, run: Message) -> TimelineRow:
+    return TimelineRow(
         kind="child",
         name=child["workflow"],
         status=str(child["status"] or ("cancelled" if run["ended_at"] else "pending")),
@@ -75,7 +75,7 @@ def _child(child: Message, run: Message) -> Row:
     )
 
 
-_KINDS: dict[str, Callable[[Message, Message], Row]] = {
+_KINDS: dict[str, Callable[[Message, Message], TimelineRow]] = {
     "steps": _step,
     "waits": _wait,
     "hooks": _hook,
@@ -87,14 +87,14 @@ _KINDS: dict[str, Callable[[Message, Message], Row]] = {
 class _Search:
     """Of one kind. A position is a slot, negated when the newest come first."""
 
-    rows: list[tuple[int, Row]] = field(default_factory=list)
+    rows: list[tuple[int, TimelineRow]] = field(default_factory=list)
     cursors: list[tuple[int, str]] = field(default_factory=list)  # each goes on after its position
     stopped_at: int | None = None
 
 
 @dataclass(frozen=True)
 class Timeline:
-    rows: list[Row]
+    rows: list[TimelineRow]
     next: dict[str, object] | None  # the query of the next page
     whole: bool
     start: float
@@ -110,12 +110,12 @@ class Timeline:
         return [usage[figure] for usage in usages if figure in usage]
 
 
-async def _search(visit: Visit, run: Message, kind: str, sign: int) -> _Search:
-    status, after, cursor = visit.option("status"), visit.number("after"), visit.option(kind)
+async def _search(request: PageRequest, run: Message, kind: str, sign: int) -> _Search:
+    status, after, cursor = request.option("status"), request.number("after"), request.option(kind)
     limit, order = _SEARCH_BATCH if status else PAGE_ROWS + 1, "asc" if sign > 0 else "desc"
     search = _Search()
     for _ in range(_MOST_SEARCHED // _SEARCH_BATCH):
-        page = await visit.call(
+        page = await request.call(
             f"{kind}.list", run_id=run["id"], cursor=cursor, limit=limit, order=order
         )
         for record in page["items"]:
@@ -133,12 +133,12 @@ async def _search(visit: Visit, run: Message, kind: str, sign: int) -> _Search:
     return search
 
 
-async def read(visit: Visit, run: Message) -> Timeline:
-    status, order = visit.option("status"), visit.option("order")
+async def read(request: PageRequest, run: Message) -> Timeline:
+    status, order = request.option("status"), request.option("order")
     if status not in (None, *STATUSES):
         raise InvalidInput(f"status must be one of {', '.join(STATUSES)}")
     sign = -1 if order == "desc" else 1
-    searches = {kind: await _search(visit, run, kind, sign) for kind in _KINDS}
+    searches = {kind: await _search(request, run, kind, sign) for kind in _KINDS}
     found = sorted((one for s in searches.values() for one in s.rows), key=lambda one: one[0])
     # The page ends when it is full, or where the search of some kind stopped.
     ends = [s.stopped_at for s in searches.values() if s.stopped_at is not None]
@@ -149,13 +149,13 @@ async def read(visit: Visit, run: Message) -> Timeline:
         following = {"id": run["id"], "status": status, "order": order, "after": abs(last)}
         for kind, search in searches.items():
             passed = [cursor for position, cursor in search.cursors if position <= last]
-            following[kind] = passed[-1] if passed else visit.option(kind)
+            following[kind] = passed[-1] if passed else request.option(kind)
     rows = [row for position, row in found if last is None or position <= last]
     now = run["ended_at"] or time.time()
     return Timeline(
         rows=rows,
         next=following,
-        whole=not (following or status or visit.option("after")),
+        whole=not (following or status or request.option("after")),
         start=min((row.record["created_at"] for row in rows), default=now),
         end=max((row.ended_at or now for row in rows), default=now),
     )

@@ -10,7 +10,7 @@ from localworld.codec import MAX_DEPTH, to_plain
 from localworld.codec.tags import MARKER
 from localworld.errors import InvalidInput, NotFound, TooLarge, UndecodableValue
 from localworld.http.exchange import convert
-from localworld.http.ui.page_request import Visit
+from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import PAGE_HEADERS, render
 from localworld.ipc.frames import Message
 
@@ -52,20 +52,20 @@ def _plain_json(payload: bytes) -> bytes:
         return payload
 
 
-async def download(visit: Visit) -> Response:
-    run_id, part, step_id = visit.need("run"), visit.need("part"), visit.option("step")
+async def download(request: PageRequest) -> Response:
+    run_id, part, step_id = request.need("run"), request.need("part"), request.option("step")
     if part == "chunk":
-        name, index = visit.option("name"), visit.number("index")
-        page = await visit.call(
+        name, index = request.option("name"), request.number("index")
+        page = await request.call(
             "streams.get_chunks", run_id=run_id, name=name, start=index, limit=1
         )
         payload = next((chunk["payload"] for chunk in page["items"]), None)
     elif part not in ("input", "output"):
         raise InvalidInput("`part` must be input, output or chunk")
     elif step_id:
-        payload = (await visit.call("steps.get", run_id=run_id, id=step_id))[part]
+        payload = (await request.call("steps.get", run_id=run_id, id=step_id))[part]
     else:
-        payload = (await visit.call("runs.get", id=run_id))[part]
+        payload = (await request.call("runs.get", id=run_id))[part]
     if payload is None:
         raise NotFound(f"there is no such {part} yet")
     headers = PAGE_HEADERS | {"content-disposition": f'attachment; filename="{part}.json"'}
@@ -73,9 +73,9 @@ async def download(visit: Visit) -> Response:
     return Response(body, 200, headers, "application/json")
 
 
-async def chunks(visit: Visit, stream: Message, start: int | None, limit: int) -> Message:
+async def chunks(request: PageRequest, stream: Message, start: int | None, limit: int) -> Message:
     """The stream with its chunks from `start`, or else with its last ones."""
-    page = await visit.call(
+    page = await request.call(
         "streams.get_chunks",
         run_id=stream["run_id"],
         name=stream["name"],
@@ -86,9 +86,11 @@ async def chunks(visit: Visit, stream: Message, start: int | None, limit: int) -
     return stream | {"chunks": shown, "next": page["next"]}
 
 
-async def stream(visit: Visit) -> Response:
-    found = await visit.call("streams.info", run_id=visit.need("run"), name=visit.option("name"))
-    found = await chunks(visit, found, visit.number("start"), _CHUNKS_PER_PAGE)
+async def stream(request: PageRequest) -> Response:
+    found = await request.call(
+        "streams.info", run_id=request.need("run"), name=request.option("name")
+    )
+    found = await chunks(request, found, request.number("start"), _CHUNKS_PER_PAGE)
     return render("stream", stream=found, page_size=_CHUNKS_PER_PAGE, live=not found["done"])
 
 

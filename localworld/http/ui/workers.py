@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from localworld.http.ui.page_request import Visit
+from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import render
 from localworld.ipc.frames import Message
 
@@ -40,15 +40,15 @@ def chart(history: list[Message], now: float) -> Chart:
     return Chart({state: line(state) for state in states}, top, minutes)
 
 
-async def steps_of(visit: Visit, run_id: str) -> list[Message]:
+async def steps_of(request: PageRequest, run_id: str) -> list[Message]:
     """Those that run now, on any host."""
-    status = await visit.call("world.status")
+    status = await request.call("world.status")
     workers = (worker for host in status.get("hosts") or [status] for worker in host["workers"])
     return [step for worker in workers for step in worker["steps"] if step["run_id"] == run_id]
 
 
-async def show(visit: Visit) -> Response:
-    status, metrics = await visit.call("world.status"), await visit.call("world.metrics")
+async def show(request: PageRequest) -> Response:
+    status, metrics = await request.call("world.status"), await request.call("world.metrics")
     # Only the host that answers has measured its workers.
     own = {worker["pid"] for worker in metrics["workers"]}
     hosts = [

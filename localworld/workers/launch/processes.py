@@ -11,13 +11,13 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import IO, Self
 
-from localworld import system
 from localworld.ipc import descriptors
 from localworld.ipc.channel import Channel
 from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
 from localworld.model.events import Usage
 from localworld.sdk.definitions import Runners
+from localworld.system import process_tree
 from localworld.workers.conversation import Conversation
 from localworld.workers.launch import reaper
 from localworld.workers.launch.exits import describe_exit, users_frames
@@ -169,8 +169,8 @@ class _ProcessWorker:
     def memory(self, limit: int | None = None) -> int | None:
         if self._reaper.returncode is not None:
             return 0
-        pids = system.descendants_of(self._reaper.pid)
-        size_bytes = system.resident_bytes(pids, limit)
+        pids = process_tree.descendants_of(self._reaper.pid)
+        size_bytes = process_tree.resident_bytes(pids, limit)
         if len(pids) == 1 or (limit is not None and size_bytes > limit):  # no page counted twice
             self._peak_bytes = max(self._peak_bytes, size_bytes)
         return size_bytes
@@ -233,7 +233,9 @@ class _ProcessWorker:
             self._finish()
 
     def _finish(self) -> None:
-        if not self._report and system.kill_session(self._reaper.pid):  # the reaper was killed
+        if not self._report and process_tree.kill_session(
+            self._reaper.pid
+        ):  # the reaper was killed
             self._reactor.later(_ORPHAN_POLL_SECONDS, self._finish)
             return
         reaper_code = self._reaper.wait()  # it is exiting: nothing else closes its socket
@@ -247,7 +249,9 @@ class _ProcessWorker:
         if self._report:
             code, cpu_seconds, largest, lease_ended = self._report.split()
             cause = LEASE_ENDED if int(lease_ended) else describe_exit(int(code))
-            usage = self._last_usage(float(cpu_seconds), int(largest) * system.MAXRSS_UNIT_BYTES)
+            usage = self._last_usage(
+                float(cpu_seconds), int(largest) * process_tree.MAXRSS_UNIT_BYTES
+            )
         else:
             cause = f"lost its parent process ({describe_exit(reaper_code)})"
         self._listener.on_exit(self, Exit(cause, users_frames(dump), usage))

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from localworld import system
+from localworld.system import process_tree
 from localworld.workers.launch.reaper import DUMP_SIGNAL, SHUTDOWN_SIGNALS
 from localworld.workers.protocol import Role
 from localworld.workers.runtime import app, roles, source_snapshot
@@ -67,7 +67,7 @@ def _work(role: Role, link: Link, stop_flag: int, setup: dict[str, Any]) -> None
         soft = hard if role is Role.IO else setup["descriptors"]
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     if role is Role.STEP:
-        system.run_as_batch()  # the coordinator has other workers to feed
+        process_tree.run_as_batch()  # the coordinator has other workers to feed
     logging.getLogger().setLevel(logging.INFO)
     new_duty = roles.duty_of(role)
     sys.path[:], sys.argv[:] = setup["path"], setup["argv"]

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from localworld import codec
-from localworld.codec.arguments import spread
 from localworld.codec.failures import capture
+from localworld.codec.typecheck.arguments import spread
 from localworld.errors import AppError, FatalError, RetryableError
 from localworld.ipc.frames import Message
 from localworld.sdk import in_step
@@ -29,7 +29,9 @@ def owner() -> Message:
     return {"task": attempt.task} if attempt else {}
 
 
-def enter(message: Execute, asker: in_step.Asker) -> tuple[in_step.Attempt, Callable[[], Any]]:
+def enter(
+    message: Execute, asker: in_step.CoordinatorCalls
+) -> tuple[in_step.Attempt, Callable[[], Any]]:
     """Make the attempt this context's own, and give the call to make. A failure is a stall."""
     step, saved = load_step(message["module"], message["name"]), message["checkpoint"]
     args, kwargs = spread(step.fn, codec.decode(message["input"]))

@@ -8,7 +8,7 @@ import os
 import sys
 from contextlib import suppress
 
-from localworld import system
+from localworld.system import process_tree
 from localworld.workers.launch.parent_death import CLEANUP_SECONDS, is_cleaner
 
 _MAX_RISES = 10  # a pool that is kept stops growing; a leak does not
@@ -17,7 +17,7 @@ _DEATH_SECONDS = 1.0
 
 class Leftovers:
     def __init__(self) -> None:
-        self._reaper = system.Children(os.getppid())
+        self._reaper = process_tree.ChildPids(os.getppid())
         self._spared: set[int] = set()
         self._most_children = 0
         self._rises = 0
@@ -37,7 +37,7 @@ class Leftovers:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except (ChildProcessError, AttributeError):  # macOS has it from Python 3.13
             return
-        if (children := len(system.children_of(os.getpid()))) > self._most_children:
+        if (children := len(process_tree.children_of(os.getpid()))) > self._most_children:
             self._most_children = children
             self._rises += 1
 
@@ -52,11 +52,11 @@ def _kill(roots: set[int]) -> None:
 
     family = []
     for root in roots:
-        for pid in (root, *system.descendants_of(root)):
+        for pid in (root, *process_tree.descendants_of(root)):
             with suppress(psutil.Error):
                 family.append(psutil.Process(pid))
     # Asked again once each is pinned by its start time, in case a pid has changed hands.
-    ours = set(system.descendants_of(os.getppid()))
+    ours = set(process_tree.descendants_of(os.getppid()))
     family = [process for process in family if process.pid in ours]
     cleaners = [process for process in family if is_cleaner(process.pid)]
 

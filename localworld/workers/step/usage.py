@@ -3,8 +3,8 @@
 import resource
 import time
 
-from localworld import system
 from localworld.model.events import Usage
+from localworld.system import process_tree
 
 
 class ThreadMeter:
@@ -25,7 +25,7 @@ class ProcessMeter:
     """Counts children once they have been waited for. The peak is that of the largest process."""
 
     def __init__(self) -> None:
-        self._peak = system.PeakMemory()
+        self._peak = process_tree.PeakMemory()
 
     def start(self) -> None:
         self._peak.reset()
@@ -43,11 +43,11 @@ class ProcessMeter:
         return {
             "wall_seconds": round(wall_seconds, 6),
             "cpu_seconds": round(cpu_seconds - self._cpu_seconds, 6),
-            "peak_bytes": peak * system.MAXRSS_UNIT_BYTES,
+            "peak_bytes": peak * process_tree.MAXRSS_UNIT_BYTES,
         }
 
     def spent(self) -> tuple[float, int]:
         """In all its life: CPU seconds, and the peak bytes of its largest child."""
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_seconds = time.process_time() + children.ru_utime + children.ru_stime
-        return cpu_seconds, children.ru_maxrss * system.MAXRSS_UNIT_BYTES
+        return cpu_seconds, children.ru_maxrss * process_tree.MAXRSS_UNIT_BYTES

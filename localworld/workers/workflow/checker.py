@@ -9,7 +9,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Self
 
 from localworld import codec
-from localworld.codec.arguments import spread
+from localworld.codec.typecheck.arguments import spread
 from localworld.errors import AppError
 from localworld.ipc.frames import Message, Pipe
 from localworld.replay.checking import Checker

@@ -11,9 +11,9 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from localworld import codec
-from localworld.codec.annotations import Scope, resolve, show
-from localworld.codec.arguments import by_name
-from localworld.codec.conform import conform_arguments
+from localworld.codec.typecheck.annotations import Scope, resolve, show
+from localworld.codec.typecheck.arguments import by_name
+from localworld.codec.typecheck.conform import conform_arguments
 from localworld.errors import AppError, LocalWorldError
 from localworld.sdk.definitions import Workflow
 from localworld.workers.protocol import Parameter, ScheduleSpec, WorkflowSpec

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import cast
 
 from localworld import codec
-from localworld.codec.arguments import by_name
-from localworld.codec.conform import conform_arguments
+from localworld.codec.typecheck.arguments import by_name
+from localworld.codec.typecheck.conform import conform_arguments
 from localworld.errors import InvalidInput, LocalWorldError, WorkflowNotFound, describe
 from localworld.ipc.frames import Message
 from localworld.replay import Replayer

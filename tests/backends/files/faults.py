@@ -1,4 +1,4 @@
-"""A real disk whose calls can be made to fail, and checkpoints that need no thread."""
+"""A real disk whose calls can be made to fail, and write-outs that need no thread."""
 
 import errno
 from concurrent.futures import Executor, Future

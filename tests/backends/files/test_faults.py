@@ -123,7 +123,7 @@ def test_a_finished_delivery_outlasts_the_commit_point(open_files):
     assert [path.split("/")[0] for path in order] == ["events", "steps", "queue", "runs", "queue"]
 
 
-def test_a_failing_checkpoint_bounds_the_backlog_and_resumes(open_files, caplog):
+def test_a_failing_write_out_bounds_the_backlog_and_resumes(open_files, caplog):
     faults = Faults()
     backend = open_files(disk=faults, executor=Inline(), segment_bytes=1)
     faults.fail(lambda call, args: call == "rename")

@@ -11,7 +11,7 @@ import pytest
 import localworld as lw
 from localworld import system
 from localworld.maintenance.backups import back_up
-from localworld.maintenance.verification import verify
+from localworld.maintenance.verify.verification import verify
 from tests.backends.story import Author, state_after, state_of, story
 
 F_FULLFSYNC = 51

@@ -32,7 +32,7 @@ def statements(monkeypatch):
             try:
                 return super().execute(sql, *values)
             finally:
-                if not self.in_transaction:  # and its checkpoint is over
+                if not self.in_transaction:  # and its WAL is written out
                     writers.discard(self)
 
     connect = sqlite3.connect
@@ -40,7 +40,7 @@ def statements(monkeypatch):
     return seen
 
 
-def test_no_two_connections_write_or_checkpoint_at_once(statements, backend):
+def test_no_two_connections_write_or_write_out_at_once(statements, backend):
     by = Author()
     with ThreadPoolExecutor(2) as threads:
         names = [threads.submit(backend.store_blob, "a", PAYLOAD) for _ in range(30)]

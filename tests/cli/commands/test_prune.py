@@ -10,7 +10,7 @@ from localworld.cli.group import localworld
 from localworld.model.events import Event
 from localworld.model.records import Delivery, DeliveryKind
 from tests.backends.story import Author
-from tests.maintenance.places import filled
+from tests.maintenance.stores import filled
 
 
 @lw.workflow

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 import localworld as lw
-from localworld import system
 from localworld.coordinator.steps import mounts as disks
+from localworld.system import filesystem
 from tests.coordinator.steps.driving import opened, step_of
 from tests.harness import PATIENCE, Project, eventually, lines
 
@@ -158,7 +158,9 @@ def test_a_failed_sync_fails_every_attempt_whose_writes_it_may_concern(start, di
 
 def test_every_local_disk_is_synced_and_files_elsewhere_one_by_one(tmp_path, monkeypatch):
     whole, single = [], []
-    monkeypatch.setattr(system, "sync_filesystem", lambda fd: not whole.append(os.fstat(fd).st_dev))
+    monkeypatch.setattr(
+        filesystem, "sync_filesystem", lambda fd: not whole.append(os.fstat(fd).st_dev)
+    )
     monkeypatch.setattr(os, "fsync", lambda fd: single.append(os.fstat(fd).st_ino))
     (file := tmp_path / "file").touch()
     monkeypatch.setattr(disks, "_local_mounts", lambda: ["/proc", str(tmp_path), str(file)])

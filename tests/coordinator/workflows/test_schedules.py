@@ -9,10 +9,10 @@ import pytest
 
 import localworld as lw
 from localworld import testing
-from localworld.backends.files.records.writer import Writer
-from localworld.clock import Clock
+from localworld.backends.files.records.writer import RecordWriter
 from localworld.coordinator.commit.group_commit import Ledger
-from localworld.maintenance.verification import verify
+from localworld.maintenance.verify.verification import verify
+from localworld.system.clock import Clock
 from localworld.world import open_for_call
 from tests.harness import PATIENCE, eventually
 
@@ -252,7 +252,7 @@ def test_a_tick_outlasts_a_failed_commit(site, monkeypatch):
 @pytest.mark.parametrize("site", ["files"], indirect=True)
 @pytest.mark.parametrize("folder", ["runs", "notes"])
 def test_a_tick_has_one_run_whichever_file_is_the_first_not_written(site, folder, monkeypatch):
-    put, failed = Writer._put, []
+    put, failed = RecordWriter._put, []
 
     def fail_from_then_on(self, into, *rest):
         if failed or into == folder:
@@ -261,7 +261,7 @@ def test_a_tick_has_one_run_whichever_file_is_the_first_not_written(site, folder
         put(self, into, *rest)
 
     with site.serving(app()) as world:
-        monkeypatch.setattr(Writer, "_put", fail_from_then_on)
+        monkeypatch.setattr(RecordWriter, "_put", fail_from_then_on)
         site.time += HOUR
         eventually(lambda: world.request("world.status", {}).result() and failed)
     monkeypatch.undo()

@@ -189,7 +189,7 @@ def test_a_worker_dies_with_its_reaper(rig):
 
 COORDINATOR = """
 import fcntl, importlib
-from localworld.clock import Clock
+from localworld.system.clock import Clock
 from localworld.ipc.reactor import Reactor
 from localworld.workers.launch.processes import ProcessLauncher
 from localworld.workers.protocol import Role

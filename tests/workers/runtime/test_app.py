@@ -60,7 +60,7 @@ def test_each_mistake_gets_one_message(rig, source, expected):
 
 
 SCRIPT = """
-from localworld.clock import Clock
+from localworld.system.clock import Clock
 from localworld.ipc.reactor import Reactor
 from localworld.workers.runtime.app import refuse_inside_worker_import
 from localworld.workers.launch.processes import ProcessLauncher

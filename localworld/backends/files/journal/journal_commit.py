@@ -10,8 +10,8 @@ from localworld.backends.files.disk import Disk
 from localworld.backends.files.journal import segments
 from localworld.backends.files.journal.segments import Segment
 from localworld.backends.files.records import index, layout
-from localworld.backends.files.records.overlay import Layer, Tree, lay
-from localworld.backends.files.records.writer import Writer, without_temporary_files
+from localworld.backends.files.records.overlay import Layer, Overlay, lay
+from localworld.backends.files.records.writer import RecordWriter, without_temporary_files
 from localworld.backends.interface import Change
 from localworld.model.records import Key, Record, Run
 
@@ -35,8 +35,8 @@ def redo(disk: Disk) -> None:
         found.append(found[-1] + 1)
         with closing(Segment(disk, found[-1])) as copy:
             copy.append(frames[-1].number, frames[-1].body)
-        lay(layer, without_temporary_files(list(layer)))  # of a checkpoint that was cut short
-        Writer(disk).write_batch(layer)
+        lay(layer, without_temporary_files(list(layer)))  # of a write-out that was cut short
+        RecordWriter(disk).write_batch(layer)
     for sequence in found:
         segments.drop(disk, sequence)
 
@@ -72,19 +72,21 @@ def _writes(changes: Sequence[Change]) -> list[layout.Write]:
 class JournalMode:
     """Starts from an empty journal. The tree has one layer for each segment that is on disk."""
 
-    def __init__(self, disk: Disk, tree: Tree, executor: Executor | None, seal_bytes: int) -> None:
+    def __init__(
+        self, disk: Disk, overlay: Overlay, executor: Executor | None, seal_bytes: int
+    ) -> None:
         self._disk = disk
-        self._tree = tree
+        self._overlay = overlay
         self._seal_bytes = seal_bytes
         self._owns_executor = executor is None
-        self._executor = executor or ThreadPoolExecutor(1, "localworld-checkpoint")
-        self._writer = Writer(disk)
+        self._executor = executor or ThreadPoolExecutor(1, "localworld-write-out")
+        self._writer = RecordWriter(disk)
         self._writer.make_folder(layout.JOURNAL)
         self._segment: Segment | None = None
         self._sequence = 0
         self._next_frame = 1
         self._sealed: deque[int] = deque()
-        self._checkpoint: Future[None] | None = None  # of the oldest sealed segment
+        self._write_out: Future[None] | None = None  # of the oldest sealed segment
         self._written = 0  # the last segment whose records are durable in their files
         self._failing = False
 
@@ -95,7 +97,7 @@ class JournalMode:
         """A frame is atomic in any case."""
         if not writes:
             return
-        if self._checkpoint and self._checkpoint.done():
+        if self._write_out and self._write_out.done():
             self._advance()
         segment = self._segment or self._begin_segment()
         try:
@@ -105,16 +107,16 @@ class JournalMode:
             self._seal()
             raise
         self._next_frame += 1
-        self._tree.overlay(writes)
+        self._overlay.apply(writes)
         if segment.size >= self._seal_bytes:
             self._seal()
 
     def rest(self) -> bool:
-        if self._checkpoint and self._checkpoint.done():
+        if self._write_out and self._write_out.done():
             self._advance()
-        if not self._sealed:  # behind a failing checkpoint, small segments would fill the backlog
+        if not self._sealed:  # behind a failing write-out, small segments would fill the backlog
             self._seal()
-        self._start_checkpoint()
+        self._start_write_out()
         return bool(self._sealed)
 
     def seal(self) -> None:
@@ -122,29 +124,29 @@ class JournalMode:
         self._seal()
 
     def drain(self) -> None:
-        if self._checkpoint:
+        if self._write_out:
             self._advance()
         self._seal()
         while self._sealed:
-            self._finish_checkpoint()
+            self._finish_write_out()
 
     def stop(self) -> None:
         """Leave the disk alone from here on."""
         if self._segment:
             self._segment.close()
             self._segment = None
-        if self._checkpoint:
+        if self._write_out:
             with suppress(OSError):  # its segment is still there
-                self._checkpoint.result()
+                self._write_out.result()
         if self._owns_executor:
             self._executor.shutdown()
 
     def _begin_segment(self) -> Segment:
         if len(self._sealed) >= MOST_SEALED_SEGMENTS:
-            self._finish_checkpoint()
+            self._finish_write_out()
         self._segment = Segment(self._disk, self._sequence + 1)
         self._sequence += 1
-        self._tree.layers.append({})
+        self._overlay.layers.append({})
         return self._segment
 
     def _seal(self) -> None:
@@ -152,34 +154,34 @@ class JournalMode:
             self._segment.close()
             self._segment = None
             self._sealed.append(self._sequence)
-            self._start_checkpoint()
+            self._start_write_out()
 
-    def _start_checkpoint(self) -> None:
-        if self._sealed and not self._checkpoint:
-            oldest = (self._sealed[0], self._tree.layers[0])
-            self._checkpoint = self._executor.submit(self._write_out, *oldest)
+    def _start_write_out(self) -> None:
+        if self._sealed and not self._write_out:
+            oldest = (self._sealed[0], self._overlay.layers[0])
+            self._write_out = self._executor.submit(self._write_layer, *oldest)
 
-    def _write_out(self, sequence: int, layer: Layer) -> None:
+    def _write_layer(self, sequence: int, layer: Layer) -> None:
         # If only the drop failed, the segment may be gone, and nothing would mend a torn file.
         if sequence > self._written:
             self._writer.write_batch(layer)
             self._written = sequence
         segments.drop(self._disk, sequence)
 
-    def _finish_checkpoint(self) -> None:
-        self._start_checkpoint()
-        checkpoint, self._checkpoint = self._checkpoint, None
-        assert checkpoint
-        checkpoint.result()
+    def _finish_write_out(self) -> None:
+        self._start_write_out()
+        write_out, self._write_out = self._write_out, None
+        assert write_out
+        write_out.result()
         self._sealed.popleft()
-        self._tree.backlog.written(self._tree.layers.pop(0))
+        self._overlay.backlog.written(self._overlay.layers.pop(0))
         self._failing = False
-        self._start_checkpoint()
+        self._start_write_out()
 
     def _advance(self) -> None:
-        """A checkpoint that failed is tried again at the next seal or rest."""
+        """A write-out that failed is tried again at the next seal or rest."""
         try:
-            self._finish_checkpoint()
+            self._finish_write_out()
         except OSError as error:
             if not self._failing:
                 shown = self._disk.shown_as

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from localworld.backends.files.records import layout
 from localworld.backends.files.records.layout import RECORD_NAME, STEM, Write, folder_write, stem
-from localworld.backends.files.records.overlay import Tree
-from localworld.backends.files.records.reader import Reader, past
+from localworld.backends.files.records.overlay import Overlay
+from localworld.backends.files.records.reader import RecordReader, past
 from localworld.backends.interface import RunFilter
 from localworld.errors import CorruptRecord
 from localworld.model.records import Hook, Run, RunStatus
@@ -44,8 +44,8 @@ def listed(entry: Entry) -> list[Write]:
     return [folder_write(_bucket(entry)), (_bucket(entry), _name(entry), b"")]
 
 
-def is_listed(tree: Tree, entry: Entry) -> bool:
-    return tree.read(_bucket(entry), _name(entry)) is not None
+def is_listed(overlay: Overlay, entry: Entry) -> bool:
+    return overlay.read(_bucket(entry), _name(entry)) is not None
 
 
 def ended(entry: Entry) -> Write:
@@ -56,7 +56,7 @@ def removed(entry: Entry) -> list[Write]:
     return [(_bucket(entry), _name(entry), None), ended(entry)]
 
 
-def unlisted(tree: Tree, entries: list[Entry]) -> list[Write]:
+def unlisted(overlay: Overlay, entries: list[Entry]) -> list[Write]:
     """For finished runs. A bucket goes with its last entry, or lists would slow down with age."""
     buckets: dict[str, list[str]] = {}
     for entry in entries:
@@ -64,20 +64,20 @@ def unlisted(tree: Tree, entries: list[Entry]) -> list[Write]:
     writes: list[Write] = []
     for bucket, names in buckets.items():
         writes += [(bucket, name, None) for name in names]
-        if set(names).issuperset(tree.names(bucket)):
+        if set(names).issuperset(overlay.names(bucket)):
             writes.append(layout.folder_removal(bucket))
     return writes
 
 
-def is_complete(tree: Tree) -> bool:
-    return all(tree.read(folder, name) is not None for folder, name, _ in COMPLETE)
+def is_complete(overlay: Overlay) -> bool:
+    return all(overlay.read(folder, name) is not None for folder, name, _ in COMPLETE)
 
 
-def rebuilt(reader: Reader) -> tuple[list[Write], bool]:
+def rebuilt(reader: RecordReader) -> tuple[list[Write], bool]:
     """The entries of all runs, and whether every run could be read."""
     writes: list[Write] = []
     whole = True
-    for name in filter(RECORD_NAME.fullmatch, reader.tree.names("runs")):
+    for name in filter(RECORD_NAME.fullmatch, reader.overlay.names("runs")):
         try:
             if run := reader.run(name.removesuffix(".json")):
                 writes += added(entry_of(run))
@@ -87,7 +87,7 @@ def rebuilt(reader: Reader) -> tuple[list[Write], bool]:
             reader.report(damage)
             whole = False
     hooks = layout.SHARED[Hook]
-    for name in filter(RECORD_NAME.fullmatch, reader.tree.names(hooks)):
+    for name in filter(RECORD_NAME.fullmatch, reader.overlay.names(hooks)):
         try:
             if hook := reader.at(Hook, (hooks, name)):
                 writes.append(layout.hook_entry(hook))
@@ -97,25 +97,25 @@ def rebuilt(reader: Reader) -> tuple[list[Write], bool]:
     return writes, whole
 
 
-def live(tree: Tree) -> list[Entry]:
-    return list(_entries(tree, _LIVE, None, descending=False))
+def live(overlay: Overlay) -> list[Entry]:
+    return list(_entries(overlay, _LIVE, None, descending=False))
 
 
-def every(tree: Tree) -> Iterator[Entry]:
-    return _all(tree, None, descending=False)
+def every(overlay: Overlay) -> Iterator[Entry]:
+    return _all(overlay, None, descending=False)
 
 
-def last_number(tree: Tree) -> int:
-    return next(_all(tree, None, descending=True), (0, ""))[0]
+def last_number(overlay: Overlay) -> int:
+    return next(_all(overlay, None, descending=True), (0, ""))[0]
 
 
 def page(
-    reader: Reader, where: RunFilter, after: int | None, limit: int, *, descending: bool
+    reader: RecordReader, where: RunFilter, after: int | None, limit: int, *, descending: bool
 ) -> tuple[list[Run], int | None]:
     if where.statuses and _LIVE_STATUSES.issuperset(where.statuses):
-        entries = _entries(reader.tree, _LIVE, after, descending=descending)
+        entries = _entries(reader.overlay, _LIVE, after, descending=descending)
     else:
-        entries = _all(reader.tree, after, descending=descending)
+        entries = _all(reader.overlay, after, descending=descending)
     runs: list[Run] = []
     for reads, (number, run_stem) in enumerate(entries):
         if len(runs) >= limit or reads >= _MOST_READS_PER_PAGE:
@@ -131,11 +131,11 @@ def page(
     return runs, None
 
 
-def _all(tree: Tree, after: int | None, *, descending: bool) -> Iterator[Entry]:
+def _all(overlay: Overlay, after: int | None, *, descending: bool) -> Iterator[Entry]:
     bound = None if after is None else _bound(f"{after // _RUNS_PER_BUCKET:09d}", descending)
-    buckets = past(tree.names(_ALL), bound, descending=descending)
+    buckets = past(overlay.names(_ALL), bound, descending=descending)
     for bucket in filter(_BUCKET.fullmatch, buckets):
-        yield from _entries(tree, f"{_ALL}/{bucket}", after, descending=descending)
+        yield from _entries(overlay, f"{_ALL}/{bucket}", after, descending=descending)
 
 
 def _bound(bucket: str, descending: bool) -> str:
@@ -143,9 +143,11 @@ def _bound(bucket: str, descending: bool) -> str:
     return f"{bucket}~" if descending else f"{int(bucket) - 1:09d}"
 
 
-def _entries(tree: Tree, folder: str, after: int | None, *, descending: bool) -> Iterator[Entry]:
+def _entries(
+    overlay: Overlay, folder: str, after: int | None, *, descending: bool
+) -> Iterator[Entry]:
     bound = None if after is None else f"{after:012d}{'' if descending else '~'}"
-    for name in past(tree.names(folder), bound, descending=descending):
+    for name in past(overlay.names(folder), bound, descending=descending):
         if found := _ENTRY.fullmatch(name):
             yield int(found[1]), found[2]
 

@@ -4,9 +4,9 @@ import re
 
 from localworld.backends import checksums
 from localworld.backends.files.disk import Disk
-from localworld.backends.files.records.layout import PAYLOADS, STEM, path, run_place, stem
-from localworld.backends.files.records.reader import Reader
-from localworld.backends.files.records.writer import Writer
+from localworld.backends.files.records.layout import PAYLOADS, STEM, path, run_location, stem
+from localworld.backends.files.records.reader import RecordReader
+from localworld.backends.files.records.writer import RecordWriter
 from localworld.errors import CorruptRecord
 from localworld.model.records import Run
 
@@ -17,7 +17,7 @@ def store(disk: Disk, run_id: str, payload: bytes) -> str:
     """Safe from any thread. It needs no temporary file: nothing names it until it is durable."""
     folder = f"{PAYLOADS}/{stem(run_id)}"
     name = f"{checksums.blob_name(payload)}.json"
-    Writer(disk).make_folder(folder)
+    RecordWriter(disk).make_folder(folder)
     try:
         disk.write(path(folder, name), payload)
         disk.sync(path(folder, name))
@@ -42,11 +42,11 @@ def names(disk: Disk, run_id: str) -> tuple[str, ...]:
     return tuple(sorted(filter(_NAME.fullmatch, disk.names(f"{PAYLOADS}/{stem(run_id)}"))))
 
 
-def sweep(disk: Disk, reader: Reader, live: list[Run]) -> None:
+def sweep(disk: Disk, reader: RecordReader, live: list[Run]) -> None:
     """Remove the blobs of live and absent runs whose event was never committed."""
     counts = {stem(run.id): run.event_count for run in live}
     for run_stem in filter(STEM.fullmatch, sorted(disk.names(PAYLOADS))):
-        if run_stem not in counts and disk.exists(path(*run_place(run_stem))):
+        if run_stem not in counts and disk.exists(path(*run_location(run_stem))):
             continue
         try:
             slots = range(1, counts.get(run_stem, 0) + 1)

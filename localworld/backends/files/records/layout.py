@@ -29,7 +29,7 @@ from localworld.model.records import (
     WriteKey,
 )
 
-Place = tuple[str, str]  # a folder and a name in it
+FileLocation = tuple[str, str]  # a folder and a name in it
 Write = tuple[str, str, bytes | None]
 """A place and its content, or None to delete it. A name that ends in a slash only says that there
 is such a folder, so that it can be listed before it is on disk."""
@@ -94,23 +94,23 @@ def with_parents(paths: Iterable[str]) -> list[str]:
     return sorted(found)
 
 
-def run_place(run_stem: str) -> Place:
+def run_location(run_stem: str) -> FileLocation:
     return "runs", f"{run_stem}.json"
 
 
-def event_place(run_stem: str, slot: int) -> Place:
+def event_location(run_stem: str, slot: int) -> FileLocation:
     return f"events/{run_stem}", f"{event_id(slot)}.json"
 
 
-def _of_run(top: str) -> Callable[[Key], Place]:
+def _of_run(top: str) -> Callable[[Key], FileLocation]:
     return lambda key: (f"{top}/{stem(key[0])}", f"{stem(key[1])}.json")
 
 
-def _shared(top: str) -> Callable[[Key], Place]:
+def _shared(top: str) -> Callable[[Key], FileLocation]:
     return lambda key: (top, stem("\0".join(key)) + ".json")
 
 
-def _delivery(key: Key) -> Place:
+def _delivery(key: Key) -> FileLocation:
     # An ID that is looked up can be anything, and must not lead out of the folder.
     return "queue", f"{key[0]}.json" if _PLAIN_ID.fullmatch(key[0]) else f"-{stem(key[0])}.json"
 
@@ -119,7 +119,7 @@ def _stream_folder(key: Key) -> str:
     return f"streams/{stem(key[0])}/{stem(key[1])}"
 
 
-PLACE: dict[type, Callable[[Key], Place]] = {
+LOCATION_OF: dict[type, Callable[[Key], FileLocation]] = {
     **{kind: _of_run(top) for kind, top in PER_RUN.items()},
     **{kind: _shared(top) for kind, top in SHARED.items()},
     Delivery: _delivery,
@@ -135,18 +135,18 @@ def _dump(stored: Run | Event | Record) -> bytes:
 
 
 def run_write(run: Run) -> Write:
-    return (*run_place(stem(run.id)), _dump(run))
+    return (*run_location(stem(run.id)), _dump(run))
 
 
 def event_writes(run_id: str, events: list[Event]) -> list[Write]:
     run_stem = stem(run_id)
-    return [(*event_place(run_stem, event.slot), _dump(event)) for event in events]
+    return [(*event_location(run_stem, event.slot), _dump(event)) for event in events]
 
 
 def record_writes(records: dict[tuple[type[Record], Key], Record | None]) -> list[Write]:
     writes: list[Write] = []
     for (kind, key), record in records.items():
-        folder, name = PLACE[kind](key)
+        folder, name = LOCATION_OF[kind](key)
         if kind is Stream:
             writes.append(folder_write(folder))
         elif isinstance(record, Hook):
@@ -168,7 +168,7 @@ def folder_removal(folder: str) -> Write:
 
 def hook_entry(hook: Hook) -> Write:
     """An empty file, named as the hook's own, by which its run finds it."""
-    return f"{HOOKS_OF_RUNS}/{stem(hook.run_id)}", PLACE[Hook](hook.key)[1], b""
+    return f"{HOOKS_OF_RUNS}/{stem(hook.run_id)}", LOCATION_OF[Hook](hook.key)[1], b""
 
 
 def is_ours(folder: str, name: str) -> bool:

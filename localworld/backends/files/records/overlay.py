@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from localworld.backends.files.backlog import Backlog
 from localworld.backends.files.disk import Disk
+from localworld.backends.files.records.layout import FileLocation, Write, path
 from localworld.backends.files.records.layout import Layer as Layer
-from localworld.backends.files.records.layout import Place, Write, path
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ def lay(layer: Layer, writes: Iterable[Write]) -> None:
             layer[folder] = {name: data}
 
 
-class Tree:
+class Overlay:
     def __init__(self, disk: Disk, *, hide_files: bool = False) -> None:
         self.layers: list[Layer] = []  # oldest first
         self.backlog = Backlog()
@@ -46,12 +46,12 @@ class Tree:
             return None
         return self.backlog.read(folder, name) or self._disk.read(path(folder, name))
 
-    def reading_ahead(self, items: list[T], place: Callable[[T], Place]) -> Iterator[T]:
+    def reading_ahead(self, items: list[T], location: Callable[[T], FileLocation]) -> Iterator[T]:
         """The items, for a caller that reads the file of each, which may not be cached."""
         for first in range(0, len(items), _FILES_AHEAD):
             batch = items[first : first + _FILES_AHEAD]
             if len(batch) == _FILES_AHEAD:
-                self._disk.read_soon(path(*place(item)) for item in batch)
+                self._disk.read_soon(path(*location(item)) for item in batch)
             yield from batch
 
     def names(self, folder: str) -> list[str]:
@@ -63,7 +63,7 @@ class Tree:
                 del self._listings[next(iter(self._listings))]
         return listing
 
-    def overlay(self, writes: list[Write]) -> None:
+    def apply(self, writes: list[Write]) -> None:
         """Show these from memory, in the newest layer."""
         lay(self.layers[-1], writes)
         self.changed(writes)

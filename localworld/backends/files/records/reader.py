@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from localworld.backends import serialization
 from localworld.backends.files.records import layout
-from localworld.backends.files.records.overlay import Tree
+from localworld.backends.files.records.overlay import Overlay
 from localworld.errors import CorruptRecord
 from localworld.model.events import Event
 from localworld.model.records import Chunk, Delivery, Hook, Key, Record, Run, Stream
@@ -25,9 +25,9 @@ def past(names: list[str], after: str | None, *, descending: bool) -> Iterator[s
     return (names[at] for at in range(start, len(names)))
 
 
-class Reader:
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+class RecordReader:
+    def __init__(self, overlay: Overlay) -> None:
+        self.overlay = overlay
         self._last_stream: Stream | None = None  # its count never falls, so it cannot mislead
         self._reported: set[str] = set()
         self._kept: tuple[int, list[Delivery]] | None = None
@@ -41,30 +41,30 @@ class Reader:
             log.warning("%s; it is kept, and left out", damage)
 
     def run(self, run_stem: str) -> Run | None:
-        place = layout.run_place(run_stem)
-        run = self._load(Run, place)
+        location = layout.run_location(run_stem)
+        run = self._load(Run, location)
         if run and layout.stem(run.id) != run_stem:
-            raise self._misplaced(place)
+            raise self._misplaced(location)
         return run
 
     def event(self, run_stem: str, slot: int) -> Event:
-        place = layout.event_place(run_stem, slot)
-        event = self._load(Event, place)
+        location = layout.event_location(run_stem, slot)
+        event = self._load(Event, location)
         if event is None:
-            raise CorruptRecord(f"{self.tree.shown(*place)} is missing")
+            raise CorruptRecord(f"{self.overlay.shown(*location)} is missing")
         if event.slot != slot:
-            raise self._misplaced(place)
+            raise self._misplaced(location)
         return event
 
     def get(self, kind: type[R], key: Key) -> R | None:
         if kind is Chunk and not self._is_committed(key):
             return None
-        return self.at(kind, layout.PLACE[kind](key))
+        return self.at(kind, layout.LOCATION_OF[kind](key))
 
-    def at(self, kind: type[R], place: layout.Place) -> R | None:
-        record = self._load(kind, place)
-        if record and layout.PLACE[kind](record.key) != place:
-            raise self._misplaced(place)
+    def at(self, kind: type[R], location: layout.FileLocation) -> R | None:
+        record = self._load(kind, location)
+        if record and layout.LOCATION_OF[kind](record.key) != location:
+            raise self._misplaced(location)
         return record
 
     def scan(
@@ -83,9 +83,11 @@ class Reader:
         listed = folder
         if kind is Hook and run_id is not None:
             listed = f"{layout.HOOKS_OF_RUNS}/{layout.stem(run_id)}"
-        for name in filter(ours, past(self.tree.names(listed), after, descending=descending)):
-            place = (f"{folder}/{name}", layout.STREAM_META) if kind is Stream else (folder, name)
-            record = self.at(kind, place)
+        for name in filter(ours, past(self.overlay.names(listed), after, descending=descending)):
+            location = (
+                (f"{folder}/{name}", layout.STREAM_META) if kind is Stream else (folder, name)
+            )
+            record = self.at(kind, location)
             if record is None or run_id not in (None, getattr(record, "run_id", None)):
                 continue
             if len(page) == limit:
@@ -100,16 +102,16 @@ class Reader:
 
     def keep_deliveries(self, deliveries: list[Delivery]) -> None:
         """Recovery has just read them all, and the coordinator is about to."""
-        self._kept = self.tree.changes, deliveries
+        self._kept = self.overlay.changes, deliveries
 
     def deliveries(self) -> list[Delivery]:
         kept, self._kept = self._kept, None
-        if kept and kept[0] == self.tree.changes:
+        if kept and kept[0] == self.overlay.changes:
             return kept[1]
         found = []
         folder = layout.SHARED[Delivery]
-        names = list(filter(layout.DELIVERY_NAME.fullmatch, self.tree.names(folder)))
-        for name in self.tree.reading_ahead(names, lambda name: (folder, name)):
+        names = list(filter(layout.DELIVERY_NAME.fullmatch, self.overlay.names(folder)))
+        for name in self.overlay.reading_ahead(names, lambda name: (folder, name)):
             try:
                 if delivery := self.at(Delivery, (folder, name)):
                     found.append(delivery)
@@ -123,9 +125,13 @@ class Reader:
             stream = self._last_stream = self.get(Stream, chunk_key[:2])
         return stream is not None and index < stream.count
 
-    def _load(self, kind: type[serialization.S], place: layout.Place) -> serialization.S | None:
-        data = self.tree.read(*place)
-        return None if data is None else serialization.load(kind, data, self.tree.shown(*place))
+    def _load(
+        self, kind: type[serialization.S], location: layout.FileLocation
+    ) -> serialization.S | None:
+        data = self.overlay.read(*location)
+        return (
+            None if data is None else serialization.load(kind, data, self.overlay.shown(*location))
+        )
 
-    def _misplaced(self, place: layout.Place) -> CorruptRecord:
-        return CorruptRecord(f"{self.tree.shown(*place)} holds a record of another name")
+    def _misplaced(self, location: layout.FileLocation) -> CorruptRecord:
+        return CorruptRecord(f"{self.overlay.shown(*location)} holds a record of another name")

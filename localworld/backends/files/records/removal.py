@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from localworld.backends.files.disk import Disk
 from localworld.backends.files.records import index, large_payloads, layout
 from localworld.backends.files.records.layout import Write, folder_removal, stem
-from localworld.backends.files.records.overlay import Tree
-from localworld.backends.files.records.reader import Reader
+from localworld.backends.files.records.overlay import Overlay
+from localworld.backends.files.records.reader import RecordReader
 from localworld.backends.interface import LAST_NUMBER, Relink, last_number_note
 from localworld.model.records import Hook, Key, Note, Record, Removal, Run, Stream, Token, evolve
 
@@ -14,7 +14,7 @@ FILES_PER_BATCH = 1000
 
 
 def hiding(
-    disk: Disk, reader: Reader, runs: Sequence[Run], relinks: Sequence[Relink]
+    disk: Disk, reader: RecordReader, runs: Sequence[Run], relinks: Sequence[Relink]
 ) -> list[Write]:
     """They must happen together."""
     records: dict[tuple[type[Record], Key], Record | None] = {}
@@ -28,11 +28,11 @@ def hiding(
     writes = layout.record_writes(records)
     for run, event in relinks:
         writes += [*layout.event_writes(run.id, [event]), layout.run_write(run)]
-    writes += [(*layout.run_place(stem(run.id)), None) for run in runs]
-    return writes + index.unlisted(reader.tree, [index.entry_of(run) for run in runs])
+    writes += [(*layout.run_location(stem(run.id)), None) for run in runs]
+    return writes + index.unlisted(reader.overlay, [index.entry_of(run) for run in runs])
 
 
-def erasing(tree: Tree, removals: Sequence[Removal]) -> list[Write]:
+def erasing(overlay: Overlay, removals: Sequence[Removal]) -> list[Write]:
     """One batch. Any first part of it may happen alone, and then be repeated."""
     writes: list[Write] = []
     progress: dict[tuple[type[Record], Key], Record | None] = {}
@@ -40,9 +40,9 @@ def erasing(tree: Tree, removals: Sequence[Removal]) -> list[Write]:
     for removal in removals:
         run_stem, left = stem(removal.run_id), max(0, removal.events - room)
         slots = range(removal.events, left, -1)
-        writes += [(*layout.event_place(run_stem, slot), None) for slot in slots]
+        writes += [(*layout.event_location(run_stem, slot), None) for slot in slots]
         room -= len(slots)
-        for write in _besides_events(tree, removal) if room else ():
+        for write in _besides_events(overlay, removal) if room else ():
             writes.append(write)
             room -= not write[1].endswith("/")
             if not room:
@@ -53,31 +53,31 @@ def erasing(tree: Tree, removals: Sequence[Removal]) -> list[Write]:
     return writes + layout.record_writes(progress)
 
 
-def _besides_events(tree: Tree, removal: Removal) -> Iterator[Write]:
+def _besides_events(overlay: Overlay, removal: Removal) -> Iterator[Write]:
     run_stem = stem(removal.run_id)
     yield folder_removal(f"events/{run_stem}")
     hooks = f"{layout.HOOKS_OF_RUNS}/{run_stem}"
-    for name in reversed(tree.names(hooks)):
+    for name in reversed(overlay.names(hooks)):
         if layout.RECORD_NAME.fullmatch(name):
-            if tree.read(layout.SHARED[Hook], name) is not None:
+            if overlay.read(layout.SHARED[Hook], name) is not None:
                 yield layout.SHARED[Hook], name, None
             yield hooks, name, None
     yield folder_removal(hooks)
     for kind, top in layout.PER_RUN.items():
         folder = f"{top}/{run_stem}"
         if kind is Stream:
-            for name in filter(layout.STEM.fullmatch, tree.names(folder)):
-                yield from _emptying(tree, f"{folder}/{name}")
-        yield from _emptying(tree, folder)
+            for name in filter(layout.STEM.fullmatch, overlay.names(folder)):
+                yield from _emptying(overlay, f"{folder}/{name}")
+        yield from _emptying(overlay, folder)
     # Only those that it had then: a new run with its ID stores its input before it exists.
     payloads = f"{layout.PAYLOADS}/{run_stem}"
-    for name in sorted(set(removal.blobs).intersection(tree.names(payloads))):
+    for name in sorted(set(removal.blobs).intersection(overlay.names(payloads))):
         yield payloads, name, None
     yield folder_removal(payloads)
 
 
-def _emptying(tree: Tree, folder: str) -> Iterator[Write]:
-    for name in reversed(tree.names(folder)):  # a long listing shrinks cheaply from its end
+def _emptying(overlay: Overlay, folder: str) -> Iterator[Write]:
+    for name in reversed(overlay.names(folder)):  # a long listing shrinks cheaply from its end
         if name.endswith(".json") or name == layout.TEMP:
             yield folder, name, None
     yield folder_removal(folder)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
 
-from localworld import system
 from localworld.backends.files.disk import Disk
 from localworld.backends.files.records.layout import ROOT, TEMP, Write, path
 from localworld.backends.files.records.overlay import Layer
+from localworld.system import filesystem
 
 MOST_SINGLE_SYNCS = 64  # beyond this, one sync of the whole file system is cheaper
 _MOST_KNOWN_FOLDERS = 10_000
@@ -17,7 +17,7 @@ def without_temporary_files(folders: Iterable[str]) -> list[Write]:
     return [(folder, TEMP, None) for folder in folders]
 
 
-class Writer:
+class RecordWriter:
     """For one thread at a time."""
 
     def __init__(self, disk: Disk) -> None:
@@ -84,10 +84,10 @@ class Writer:
         self._disk.sync(folder)
 
     def _sync_batch(self, files: list[str], folders: set[str]) -> None:
-        if system.can_sync_filesystem() and len(files) + len(folders) > MOST_SINGLE_SYNCS:
+        if filesystem.can_sync_filesystem() and len(files) + len(folders) > MOST_SINGLE_SYNCS:
             self._disk.sync_all()
             return
-        if system.has_full_fsync():
+        if filesystem.has_full_fsync():
             self._disk.sync_each([*files, *sorted(folders)])
             return
         for file in files:

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from localworld.backends.interface import LAST_NUMBER, Change, R, RunFilter, number_in
 from localworld.backends.sql import schema
-from localworld.backends.sql.backend import Row, SqlBackend
+from localworld.backends.sql.backend import RunRow, SqlBackend
 from localworld.backends.sql.postgres import lease, locks, session
 from localworld.backends.sql.postgres.claims import Claims
 from localworld.backends.sql.postgres.concurrency_counts import ConcurrencyCounts
@@ -20,7 +20,7 @@ from localworld.backends.sql.postgres.connection import PostgresConnection
 from localworld.backends.sql.postgres.host_registry import HostRegistry
 from localworld.backends.sql.postgres.lease import DatabaseClock, Lease, News
 from localworld.backends.sql.postgres.locks import LockedRun
-from localworld.backends.sql.postgres.run_cache import KnownRun, KnownRuns
+from localworld.backends.sql.postgres.run_cache import CachedRun, RunCache
 from localworld.errors import CorruptRecord, InUse, LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.model.events import Event
@@ -62,16 +62,16 @@ class PostgresBackend(SqlBackend):
         idle = int(lease.IDLE_IN_TRANSACTION_SECONDS * 1000)
         setup = f"SET idle_in_transaction_session_timeout = {idle}; SET jit = off; "
         setup += f"SET enable_seqscan = off; {_PLAN_ONCE}; {_DURABLE}"
-        self._connection = partial(PostgresConnection, store, session.Home(), self.host)
+        self._connection = partial(PostgresConnection, store, session.WorldSchema(), self.host)
         self.db = self._connection(setup)
-        self.places = ConcurrencyCounts(self.db, self.host)
+        self.concurrency_counts = ConcurrencyCounts(self.db, self.host)
         self.claims = Claims(self.db, self.host, self.deliveries_in)
-        self.roster = HostRegistry(self._connection(_FLEETING), self.host)
+        self.host_registry = HostRegistry(self._connection(_FLEETING), self.host)
         self.locked: set[str] = set()
-        self._rows: dict[str, Row] = {}  # of locked runs
+        self._rows: dict[str, RunRow] = {}  # of locked runs
         self._found: dict[str, LockedRun] = {}
         self._new_number: int | None = None
-        self._known = KnownRuns()
+        self._run_cache = RunCache()
         self._ending: dict[tuple[str, int], bytes] = {}  # of the run that was read last
         self._blobs = self._connection(_DURABLE)
         self._blobs_turn = threading.Lock()
@@ -121,7 +121,7 @@ class PostgresBackend(SqlBackend):
         def cut_off() -> None:
             assert on_cut_off
             on_cut_off()
-            for db in (self.db, self._blobs, self.roster.db):
+            for db in (self.db, self._blobs, self.host_registry.db):
                 db.interrupt()
 
         db = self._connection(_FLEETING)
@@ -138,16 +138,16 @@ class PostgresBackend(SqlBackend):
             self.end_round()
             if self._is_host and not own.overdue:
                 with suppress(LocalWorldError):
-                    self.roster.resign()
+                    self.host_registry.resign()
 
     def close(self) -> None:
         self.leave()
         self.end_round()
-        for db in (self.db, self._blobs, self.roster.db):
+        for db in (self.db, self._blobs, self.host_registry.db):
             db.close()
 
     def hosts(self) -> list[Message]:
-        return self.roster.hosts()
+        return self.host_registry.hosts()
 
     def clear(self) -> None:
         self.leave()
@@ -169,7 +169,9 @@ class PostgresBackend(SqlBackend):
         if self._lease and not self._lease.overdue:
             self._lease.lapsed = False
         self.require_lease()
-        self.roster.announce(lease.EVERYTHING)  # others skipped what the failed round had locked
+        self.host_registry.announce(
+            lease.EVERYTHING
+        )  # others skipped what the failed round had locked
 
     def lock(self, names: Collection[str], if_free: Collection[str] = ()) -> None:
         """Wait for the names, holding no others."""
@@ -187,29 +189,29 @@ class PostgresBackend(SqlBackend):
         for run_id, found in taken.items():
             if found:
                 self._found[run_id] = found
-                self._known.confirm(run_id, found.context)
+                self._run_cache.confirm(run_id, found.context)
                 self._new_number = found.new_number or self._new_number
 
-    def _row(self, run_id: str) -> Row:
+    def _row(self, run_id: str) -> RunRow:
         if row := self._rows.get(run_id):
             return row
         if (found := self._found.get(run_id)) is None:
             return self._unlocked_row(run_id)
         run = None
         if found.context is not None:
-            known = self._known.get(run_id)
-            run = known.run if known else self._view(run_id, found.context)
-        row = self._rows[run_id] = Row(found.version or 0, run, found.has_timer)
+            cached = self._run_cache.get(run_id)
+            run = cached.run if cached else self._view(run_id, found.context)
+        row = self._rows[run_id] = RunRow(found.version or 0, run, found.has_timer)
         return row
 
-    def _unlocked_row(self, run_id: str) -> Row:
+    def _unlocked_row(self, run_id: str) -> RunRow:
         self._ending = {}
         for version, context, has_timer, slot, body in self.db.rows(_RUN_AND_END, run_id):
             self._ending = {(run_id, slot): body}
-            return Row(version, self._view(run_id, context), has_timer)
-        return Row(0, None, False)
+            return RunRow(version, self._view(run_id, context), has_timer)
+        return RunRow(0, None, False)
 
-    def _save(self, row: Row, run: Run, **options: Any) -> Row:
+    def _save(self, row: RunRow, run: Run, **options: Any) -> RunRow:
         row = super()._save(row, run, **options)
         if run.id in self._found:
             self._rows[run.id] = row
@@ -239,18 +241,18 @@ class PostgresBackend(SqlBackend):
                 return []
         return [one for one in self.claims.of_run(run_id, lane) if not at_hand(one.id)]
 
-    def _confirmed(self, run_id: str) -> KnownRun | None:
-        return self._known.get(run_id) if run_id in self._found else None
+    def _confirmed(self, run_id: str) -> CachedRun | None:
+        return self._run_cache.get(run_id) if run_id in self._found else None
 
     def get(self, kind: type[R], *key: str) -> R | None:
-        if kind is Step and (known := self._confirmed(key[0])) and key[1] in known.steps:
-            return cast("R", known.steps[key[1]])
+        if kind is Step and (cached := self._confirmed(key[0])) and key[1] in cached.steps:
+            return cast("R", cached.steps[key[1]])
         return super().get(kind, *key)
 
     def events(self, run_id: str, first_slot: int, last_slot: int) -> list[Event]:
         if first_slot == last_slot:
-            if (known := self._confirmed(run_id)) and first_slot in known.inputs:
-                return [known.inputs[first_slot]]
+            if (cached := self._confirmed(run_id)) and first_slot in cached.inputs:
+                return [cached.inputs[first_slot]]
             if body := self._ending.pop((run_id, first_slot), None):
                 return [self._event(run_id, first_slot, body)]
         return super().events(run_id, first_slot, last_slot)
@@ -287,7 +289,7 @@ class PostgresBackend(SqlBackend):
             for notice in lease.notices(self.host, news):
                 self.db.defer(lease.NOTIFY, self.db.home.channel, notice)
             self.db.commit()
-            self._known.learn(changes, self._found)
+            self._run_cache.learn(changes, self._found)
         except CorruptRecord as damage:
             raise Unavailable(str(damage)) from None
         finally:

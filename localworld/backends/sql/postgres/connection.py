@@ -46,7 +46,7 @@ class PostgresConnection:
     Within a transaction, statements whose rows are of no interest wait for the next round trip.
     """
 
-    def __init__(self, store: Store, home: session.Home, name: str, setup: str) -> None:
+    def __init__(self, store: Store, home: session.WorldSchema, name: str, setup: str) -> None:
         self.home = home
         self.in_transaction = False
         self._store = store

@@ -16,8 +16,8 @@ from typing import Any
 import orjson
 
 from localworld.backends.sql.postgres.connection import PostgresConnection
-from localworld.clock import Clock
 from localworld.errors import LocalWorldError
+from localworld.system.clock import Clock
 
 LEASE_SECONDS = 8.0
 RENEW_SECONDS = 1.0

@@ -18,61 +18,61 @@ _LARGEST_INPUT_BYTES = 1024
 
 
 @dataclass
-class KnownRun:
+class CachedRun:
     run: Run
     context: str = ""
     steps: dict[str, Step] = field(default_factory=dict)  # open ones
     inputs: dict[int, Event] = field(default_factory=dict)  # their `step_created`, by slot
 
 
-class KnownRuns:
+class RunCache:
     def __init__(self) -> None:
-        self._runs: dict[str, KnownRun] = {}
+        self._runs: dict[str, CachedRun] = {}
         self._steps = 0
 
-    def get(self, run_id: str) -> KnownRun | None:
+    def get(self, run_id: str) -> CachedRun | None:
         return self._runs.get(run_id)
 
     def confirm(self, run_id: str, context: str | None) -> None:
         """This is the stored view."""
-        if (known := self._runs.get(run_id)) and known.context != context:
+        if (cached := self._runs.get(run_id)) and cached.context != context:
             self._forget(run_id)
 
     def learn(self, changes: Sequence[Change], confirmed: Collection[str]) -> None:
         """They are committed. Runs that were not confirmed for it will fail their next check."""
-        changed: dict[str, KnownRun] = {}
+        changed: dict[str, CachedRun] = {}
         for commit in (commit for change in changes for commit in change):
             if commit.run is None or commit.run_id not in confirmed:
                 continue
-            known = self._runs.pop(commit.run_id, None) or KnownRun(commit.run)
-            changed[commit.run_id] = self._runs[commit.run_id] = known
-            known.run = commit.run
+            cached = self._runs.pop(commit.run_id, None) or CachedRun(commit.run)
+            changed[commit.run_id] = self._runs[commit.run_id] = cached
+            cached.run = commit.run
             for record in commit.records.values():
                 if isinstance(record, Step):
-                    self._learn_step(known, record)
+                    self._learn_step(cached, record)
             for event in commit.events:
-                is_input = event.type == "step_created" and event.subject in known.steps
+                is_input = event.type == "step_created" and event.subject in cached.steps
                 if (
                     is_input
                     and not event.blob
                     and len(event.payload or b"") <= _LARGEST_INPUT_BYTES
                 ):
-                    known.inputs[event.slot] = event
-        for run_id, known in changed.items():
-            if known.run.live:
-                known.context = serialization.dump(known.run).decode().rstrip()
+                    cached.inputs[event.slot] = event
+        for run_id, cached in changed.items():
+            if cached.run.live:
+                cached.context = serialization.dump(cached.run).decode().rstrip()
             else:
                 self._forget(run_id)
         while len(self._runs) > _MOST_RUNS:
             self._forget(next(iter(self._runs)))
 
-    def _learn_step(self, known: KnownRun, step: Step) -> None:
-        self._steps -= known.steps.pop(step.id, None) is not None
+    def _learn_step(self, cached: CachedRun, step: Step) -> None:
+        self._steps -= cached.steps.pop(step.id, None) is not None
         if step.open and self._steps < _MOST_STEPS:
-            known.steps[step.id] = step
+            cached.steps[step.id] = step
             self._steps += 1
         else:
-            known.inputs.pop(step.slot, None)
+            cached.inputs.pop(step.slot, None)
 
     def _forget(self, run_id: str) -> None:
         self._steps -= len(self._runs.pop(run_id).steps)

@@ -38,7 +38,7 @@ _POOLER_PROBES = 3
 
 
 @dataclass
-class Home:
+class WorldSchema:
     """The schema of a World. Its first connection finds it, and all the others keep to it."""
 
     schema: str | None = None
@@ -54,7 +54,7 @@ class Home:
         return f"localworld_{self.key.hex()}"
 
 
-def prepare(raw: Raw, options: dict[str, Any], store: Store, home: Home, setup: str) -> None:
+def prepare(raw: Raw, options: dict[str, Any], store: Store, home: WorldSchema, setup: str) -> None:
     """`options` made `raw`. `setup` comes last, so that it can change any setting."""
     if home.schema is None:
         _refuse_shared_sessions(raw, options, store)  # before any setting could leak to others

@@ -12,6 +12,7 @@ from typing import Any
 
 from localworld import system
 from localworld.sdk import in_step
+from localworld.system import process_tree
 from localworld.workers.runtime.link import sendable
 from localworld.workers.step.isolation import audit, file_calls
 
@@ -124,7 +125,7 @@ def _has_writable_maps() -> bool:
 def _read_counters() -> object:
     """Equal readings mean that nothing was written in between, and no subprocess did anything."""
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
-    children = system.descendants_of(os.getpid()) if _has_children() else []
+    children = process_tree.descendants_of(os.getpid()) if _has_children() else []
     if not _COUNTS_WRITES:
         own = resource.getrusage(resource.RUSAGE_SELF).ru_oublock
         return object() if children else (own, reaped)

@@ -11,7 +11,7 @@ from localworld.maintenance.migration import migrate
 from localworld.storage import PostgresStorage
 from tests.backends.story import state_after, state_of, story
 from tests.harness import PATIENCE, eventually
-from tests.maintenance.places import filled, opened
+from tests.maintenance.stores import filled, opened
 from tests.pgbouncer import pooler
 from tests.postgres import Server
 
@@ -105,8 +105,8 @@ def test_worlds_in_two_schemas_share_no_lock_and_no_channel(backend, open_backen
         assert backend.locked == {"a"}
         heard = []
         backend.join(heard.extend, None)
-        other.roster.announce(("ended", "a"))
-        open_backend().roster.announce(("changed", "a"))  # notifications keep their order
+        other.host_registry.announce(("ended", "a"))
+        open_backend().host_registry.announce(("changed", "a"))  # notifications keep their order
         assert eventually(lambda: heard) == [("changed", "a")]
 
 

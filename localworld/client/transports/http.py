@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from localworld.client.transport import PATIENCE_SECONDS, frame_of, output_in
+from localworld.client.transports.interface import PATIENCE_SECONDS, frame_of, output_in
 from localworld.errors import InvalidInput, LocalWorldError, Unavailable
 from localworld.ipc import frames
 from localworld.ipc.frames import Message

@@ -23,8 +23,8 @@ import numpy.typing as npt
 import pydantic
 import pytest
 
-from localworld.codec.arguments import by_name
-from localworld.codec.conform import conform, conform_arguments
+from localworld.codec.typecheck.arguments import by_name
+from localworld.codec.typecheck.conform import conform, conform_arguments
 from localworld.errors import InvalidInput
 
 if TYPE_CHECKING:

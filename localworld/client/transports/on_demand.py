@@ -25,7 +25,7 @@ Opener = Callable[[], AbstractContextManager[OpenWorld]]
 _Job = tuple[str, Message, Future[Any]]
 
 
-class _Session:
+class _WorldThread:
     """Opens and closes the World on a thread, so that no caller or event loop blocks on it."""
 
     def __init__(self, open_world: Opener) -> None:
@@ -101,12 +101,12 @@ class OnDemand:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._session: _Session | None = None
+        self._session: _WorldThread | None = None
 
     def request(self, method: str, input: Message) -> Future[Any]:
         with self._lock:
             if self._session is None:
-                self._session = _Session(self._open_world)
+                self._session = _WorldThread(self._open_world)
                 self._end = weakref.finalize(self, self._session.end)
                 self._end.atexit = False
             return self._session.request(method, input)
@@ -123,7 +123,7 @@ class OnDemand:
 
 
 _instances: weakref.WeakSet[OnDemand] = weakref.WeakSet()
-_inherited: list[_Session | None] = []  # kept, since collecting one would close its World
+_inherited: list[_WorldThread | None] = []  # kept, since collecting one would close its World
 
 
 def _forget_in_child() -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from localworld.backends import serialization
-from localworld.backends.raw_store import Address, Entry, Fault, Shelf
+from localworld.backends.raw_store import Address, RawEntry, RawStore, StorageFault
 from localworld.errors import CorruptRecord, LocalWorldError
 from localworld.model.records import Record, Run
 
@@ -30,12 +30,12 @@ class Stored:
 class Findings:
     """Repairs wait until all is read, since a later finding can rule them out."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self.shelf = shelf
+    def __init__(self, raw_store: RawStore) -> None:
+        self.raw_store = raw_store
         self.events = self.records = 0
-        self._faults: list[tuple[Fault, str | None]] = []
+        self._faults: list[tuple[StorageFault, str | None]] = []
 
-    def read(self, entry: Entry) -> Stored:
+    def read(self, entry: RawEntry) -> Stored:
         if isinstance(entry.data, OSError):
             return Stored(entry.address, None, f"cannot be read: {entry.data.strerror}")
         try:
@@ -44,13 +44,13 @@ class Findings:
             return Stored(entry.address, None, str(damage).strip())
         if hasattr(value, "key"):
             self.records += 1
-            if self.shelf.address(entry.kind, value.key) != entry.address:
+            if self.raw_store.address(entry.kind, value.key) != entry.address:
                 return Stored(entry.address, None, "holds a record of another name")
-            if self.shelf.columns(value) != entry.columns:
+            if self.raw_store.columns(value) != entry.columns:
                 self.wrong(value, "has columns that differ from its body")
         return Stored(entry.address, value, None)
 
-    def add(self, fault: Fault, run_id: str | None = None) -> None:
+    def add(self, fault: StorageFault, run_id: str | None = None) -> None:
         self._faults.append((fault, run_id))
 
     def at(
@@ -60,16 +60,16 @@ class Findings:
         run_id: str | None = None,
         mend: Callable[[], object] | None = None,
     ) -> None:
-        self.add(Fault(self.shelf.shown(address), str(problem), mend), run_id)
+        self.add(StorageFault(self.raw_store.shown(address), str(problem), mend), run_id)
 
     def wrong(self, wanted: Run | Record, problem: str) -> None:
         key = (wanted.id,) if isinstance(wanted, Run) else wanted.key
         run_id = wanted.id if isinstance(wanted, Run) else getattr(wanted, "run_id", None)
-        mend = partial(self.shelf.put, wanted)
-        self.at(self.shelf.address(type(wanted), key), problem, run_id, mend)
+        mend = partial(self.raw_store.put, wanted)
+        self.at(self.raw_store.address(type(wanted), key), problem, run_id, mend)
 
     def stray(self, stored: Stored, problem: str, run_id: str | None = None) -> None:
-        mend = partial(self.shelf.drop, stored.address)
+        mend = partial(self.raw_store.drop, stored.address)
         self.at(stored.address, stored.problem or problem, run_id, mend)
 
     def compare(self, stored: Stored | None, wanted: Run | Record) -> None:
@@ -82,7 +82,7 @@ class Findings:
     def settle(self, *, repair: bool) -> list[Damage]:
         found = []
         for fault, run_id in self._faults:
-            mend, problem = fault.mend if self.shelf.mendable else None, fault.problem
+            mend, problem = fault.mend if self.raw_store.mendable else None, fault.problem
             if repair and mend:
                 try:
                     mend()

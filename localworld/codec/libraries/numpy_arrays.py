@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from localworld.codec.scalars import read_base64, write_base64
-from localworld.codec.tags import TAG, Fault, Node, part
+from localworld.codec.tags import TAG, Node, ValueFault, part
 
 
 def is_numpy(value: object) -> bool:
@@ -28,7 +28,7 @@ def write(value: Any, walk: Callable[[Any], Any], spend: Callable[[int], None]) 
         spend(array.size)
         return node | {"dtype": "object", "value": walk(array.ravel().tolist())}
     if dtype.hasobject or dtype.isbuiltin == 2:  # its bytes are pointers, or mean nothing to NumPy
-        raise Fault(f"an array of dtype {dtype} cannot be stored")
+        raise ValueFault(f"an array of dtype {dtype} cannot be stored")
     spend(array.nbytes * 4 // 3)
     # `long long` has the description of `long`, but another scalar type.
     described = dtype.char if dtype.char in "qQ" and dtype.isnative else dtype.str

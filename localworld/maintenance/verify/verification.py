@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from localworld.backends.files import Disk, version
-from localworld.backends.files.raw_store import FilesShelf
+from localworld.backends.files.raw_store import FilesRawStore
 from localworld.backends.files.records.layout import ROOT
 from localworld.backends.opening import backend_for
-from localworld.backends.raw_store import Fault, Shelf
-from localworld.clock import Clock
+from localworld.backends.raw_store import RawStore, StorageFault
 from localworld.config import Config
 from localworld.errors import CorruptRecord, InUse, NotFound, Refused, StorageVersionError
 from localworld.maintenance.directory_copy import INCOMPLETE
-from localworld.maintenance.findings import Damage, Findings
 from localworld.maintenance.migration import shown
-from localworld.maintenance.run_check import Replayed, check_run
 from localworld.maintenance.snapshot import SnapshotDisk, held_still
-from localworld.maintenance.world_check import WorldCheck
+from localworld.maintenance.verify.findings import Damage, Findings
+from localworld.maintenance.verify.run_check import Replayed, check_run
+from localworld.maintenance.verify.world_check import WorldCheck
 from localworld.model.records import Run
 from localworld.store_url import parse_store
+from localworld.system.clock import Clock
 
 if TYPE_CHECKING:
     from localworld.backends.sql.postgres.backend import PostgresBackend
@@ -41,22 +41,22 @@ def verify(
 ) -> Verified:
     with ExitStack() as stack:
         try:
-            shelf = (_tables if config.store else _directory)(config, stack, repair)
+            raw_store = (_tables if config.store else _directory)(config, stack, repair)
         except InUse as error:
             raise InUse(f"{error}. Stop it before repairing" if repair else str(error)) from None
-        findings, runs = Findings(shelf), 0
+        findings, runs = Findings(raw_store), 0
         try:
             world = WorldCheck(findings, Clock().now())
-            kept = (run_id for run_id in shelf.run_ids() if run_id not in world.pruned)
+            kept = (run_id for run_id in raw_store.run_ids() if run_id not in world.pruned)
             for runs, run_id in enumerate(kept, 1):
                 world.add(run_id, _checked(findings, run_id))
                 progress(runs)
             world.finish()
-            for fault in shelf.own_faults():
+            for fault in raw_store.own_faults():
                 findings.add(fault)
         except CorruptRecord as damage:  # of a database's own pages
-            findings.add(Fault(shown(config), f"cannot be read to its end: {damage}"))
-            shelf.mendable = False
+            findings.add(StorageFault(shown(config), f"cannot be read to its end: {damage}"))
+            raw_store.mendable = False
         found = findings.settle(repair=repair)
     ok = all(each.repaired for each in found)
     return Verified(ok, runs, findings.events, findings.records, found)
@@ -66,7 +66,7 @@ def _checked(findings: Findings, run_id: str) -> Replayed | None:
     try:
         return check_run(findings, run_id)
     except (OSError, CorruptRecord) as error:  # a folder or a page, not one record
-        where = findings.shelf.address(Run, (run_id,))
+        where = findings.raw_store.address(Run, (run_id,))
         findings.at(where, f"has records that cannot be listed: {error}", run_id)
         return None
 
@@ -106,7 +106,7 @@ def require_owner(config: Config) -> None:
         )
 
 
-def _directory(config: Config, stack: ExitStack, repair: bool) -> Shelf:
+def _directory(config: Config, stack: ExitStack, repair: bool) -> RawStore:
     disk = existing_directory(config, stack)
     if repair:
         require_owner(config)
@@ -115,7 +115,7 @@ def _directory(config: Config, stack: ExitStack, repair: bool) -> Shelf:
     elif changes := stack.enter_context(held_still(disk)):
         stack.callback(os.close, dir_fd := os.open(disk.shown_as, os.O_RDONLY))
         disk = SnapshotDisk(dir_fd, disk.shown_as, changes)
-    return FilesShelf(disk, writing=repair)
+    return FilesRawStore(disk, writing=repair)
 
 
 class _NoLock(Disk):
@@ -125,8 +125,8 @@ class _NoLock(Disk):
         pass
 
 
-def _tables(config: Config, stack: ExitStack, repair: bool) -> Shelf:
-    from localworld.backends.sql.raw_store import SqlShelf
+def _tables(config: Config, stack: ExitStack, repair: bool) -> RawStore:
+    from localworld.backends.sql.raw_store import SqlRawStore
     from localworld.backends.sql.sqlite import SQLiteBackend
 
     store = parse_store(str(config.store))
@@ -141,7 +141,7 @@ def _tables(config: Config, stack: ExitStack, repair: bool) -> Shelf:
             backend.db.rows("PRAGMA query_only = OFF")
         else:
             backend.db.rows("BEGIN")
-        return SqlShelf(backend, backend.db.transaction)
+        return SqlRawStore(backend, backend.db.transaction)
     postgres = cast("PostgresBackend", backend)
     db = postgres.db
     db.rows("SET idle_in_transaction_session_timeout = 0")
@@ -153,4 +153,4 @@ def _tables(config: Config, stack: ExitStack, repair: bool) -> Shelf:
         stack.push(lambda failed, *_: None if failed else db.commit())
     else:
         db.script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-    return SqlShelf(postgres, nullcontext)
+    return SqlRawStore(postgres, nullcontext)

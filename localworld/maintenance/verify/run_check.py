@@ -10,7 +10,7 @@ import orjson
 from localworld.backends import checksums
 from localworld.backends.raw_store import Address
 from localworld.errors import CorruptRecord, LocalWorldError
-from localworld.maintenance.findings import Findings, Stored
+from localworld.maintenance.verify.findings import Findings, Stored
 from localworld.model import rules
 from localworld.model.events import Event
 from localworld.model.records import Child, Chunk, Hook, Receipt, Run, Step, Stream, Wait, evolve
@@ -28,17 +28,17 @@ class Replayed:
 
 def check_run(findings: Findings, run_id: str) -> Replayed | None:
     """None if its log is damaged. Its views are then the best that is left, and are not touched."""
-    entry = findings.shelf.view(run_id)
+    entry = findings.raw_store.view(run_id)
     view = findings.read(entry) if entry else None
     log = _Log(findings, run_id)
     replayed = log.replay(view.value.event_count if view and view.value else 1)
     if replayed:
         findings.compare(view, replayed.run)
         hooks = [each for each in replayed.views.subjects if isinstance(each, Hook)]
-        for fault in findings.shelf.index_faults(replayed.run, hooks):
+        for fault in findings.raw_store.index_faults(replayed.run, hooks):
             findings.add(fault, run_id)
     elif view is None or view.problem:
-        address = findings.shelf.address(Run, (run_id,))
+        address = findings.raw_store.address(Run, (run_id,))
         findings.at(address, view.problem if view else "is missing", run_id)
     _check_records(findings, run_id, replayed)
     return replayed
@@ -46,7 +46,7 @@ def check_run(findings: Findings, run_id: str) -> Replayed | None:
 
 class _Log:
     def __init__(self, findings: Findings, run_id: str) -> None:
-        self._findings, self._shelf, self._run_id = findings, findings.shelf, run_id
+        self._findings, self._raw_store, self._run_id = findings, findings.raw_store, run_id
         self._whole = True
         self._slot = 0
         self._started: Event | None = None
@@ -66,7 +66,7 @@ class _Log:
 
     def _events(self, least: int) -> Iterator[Event]:
         """Those before the first damage."""
-        for slot, entry in self._shelf.events(self._run_id):
+        for slot, entry in self._raw_store.events(self._run_id):
             self._missing(slot - 1)
             self._slot = slot
             self._findings.events += 1
@@ -92,12 +92,12 @@ class _Log:
 
     def _broken(self, slot: int, problem: str) -> None:
         self._whole = False
-        address = self._shelf.address(Event, (self._run_id, str(slot)))
+        address = self._raw_store.address(Event, (self._run_id, str(slot)))
         self._findings.at(address, problem, self._run_id)
 
     def _check_blob(self, name: str) -> None:
         try:
-            entry = self._shelf.blob(self._run_id, name)
+            entry = self._raw_store.blob(self._run_id, name)
             if entry is None:
                 problem = "is missing"
             elif isinstance(entry.data, OSError):
@@ -109,17 +109,19 @@ class _Log:
             problem = checksums.MISMATCH
         except ValueError as error:
             problem = f"is malformed: {error}"
-        self._findings.at(self._shelf.address(bytes, (self._run_id, name)), problem, self._run_id)
+        self._findings.at(
+            self._raw_store.address(bytes, (self._run_id, name)), problem, self._run_id
+        )
 
 
 def _check_records(findings: Findings, run_id: str, replayed: Replayed | None) -> None:
-    shelf = findings.shelf
+    raw_store = findings.raw_store
     views: list[Any] = [*replayed.views.subjects, *replayed.views.receipts] if replayed else []
-    wanted = {shelf.address(type(v), v.key): v for v in views if not isinstance(v, Hook)}
+    wanted = {raw_store.address(type(v), v.key): v for v in views if not isinstance(v, Hook)}
     streams: dict[Address, Stored] = {}
     chunks: defaultdict[str, set[int]] = defaultdict(set)
     unreadable: set[Address] = set()
-    for entry in shelf.records(run_id):
+    for entry in raw_store.records(run_id):
         stored = findings.read(entry)
         if entry.address in wanted:
             findings.compare(stored, wanted.pop(entry.address))
@@ -136,8 +138,8 @@ def _check_records(findings: Findings, run_id: str, replayed: Replayed | None) -
         findings.compare(None, view)
     for name, indexes in chunks.items():
         stream = Stream(run_id, name, max(indexes) + 1)
-        head = streams.get(address := shelf.address(Stream, stream.key))
-        if head.problem if head else not shelf.crashed:
+        head = streams.get(address := raw_store.address(Stream, stream.key))
+        if head.problem if head else not raw_store.crashed:
             findings.compare(head, stream)
             streams[address] = Stored(address, stream, None)
     for head in streams.values():
@@ -154,7 +156,7 @@ def _check_chunks(
     chunk, first = Chunk(stream.run_id, stream.name, 0, b""), 0
     for index in [*sorted(each for each in found if each < stream.count), stream.count]:
         while first < index:
-            address = findings.shelf.address(Chunk, evolve(chunk, index=first).key)
+            address = findings.raw_store.address(Chunk, evolve(chunk, index=first).key)
             if address not in unreadable:
                 more = f", with the {index - first - 1:,} after it" if index - first > 1 else ""
                 findings.at(address, f"is missing{more}", stream.run_id)

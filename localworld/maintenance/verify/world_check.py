@@ -7,8 +7,8 @@ from typing import Any
 from localworld.backends.raw_store import Address
 from localworld.coordinator.workflows import schedules
 from localworld.maintenance import migration_marker
-from localworld.maintenance.findings import Findings, Stored
-from localworld.maintenance.run_check import Replayed
+from localworld.maintenance.verify.findings import Findings, Stored
+from localworld.maintenance.verify.run_check import Replayed
 from localworld.model.names import new_id
 from localworld.model.records import (
     Child,
@@ -29,7 +29,7 @@ class WorldCheck:
     """Is told of each run, and then finishes."""
 
     def __init__(self, findings: Findings, now: float) -> None:
-        self._findings, self._shelf, self._now = findings, findings.shelf, now
+        self._findings, self._raw_store, self._now = findings, findings.raw_store, now
         self._stored: defaultdict[type, dict[Address, Stored]] = defaultdict(dict)
         self._queue: defaultdict[str, list[Delivery]] = defaultdict(list)
         self._broken: set[str] = set()
@@ -38,7 +38,7 @@ class WorldCheck:
         self._awaited: list[tuple[Run, Child]] = []
         self._lost_work = False
         self.pruned: set[str] = set()  # gone, though some of their records are not yet erased
-        for entry in self._shelf.shared():
+        for entry in self._raw_store.shared():
             stored = findings.read(entry)
             if isinstance(stored.value, Delivery):
                 self._queue[stored.value.run_id].append(stored.value)
@@ -50,12 +50,12 @@ class WorldCheck:
             elif stored.problem:
                 findings.at(entry.address, stored.problem)
                 if entry.kind is Removal:  # a repair would bring a part of the run back
-                    self._shelf.mendable = False
+                    self._raw_store.mendable = False
             elif entry.kind is Removal:
                 self.pruned.add(stored.value.run_id)
             elif entry.kind is Note and stored.value.name == migration_marker.NAME:
                 findings.at(entry.address, "marks this World as an unfinished migration")
-                self._shelf.mendable = False
+                self._raw_store.mendable = False
             elif entry.kind is Note and (problem := schedules.problem_in(stored.value)):
                 findings.at(entry.address, problem)
 
@@ -79,7 +79,7 @@ class WorldCheck:
                 self._findings.wrong(delivery, f"is missing, so nothing would {purpose}")
 
     def _take(self, kind: type, *key: str) -> Stored | None:
-        return self._stored[kind].pop(self._shelf.address(kind, key), None)
+        return self._stored[kind].pop(self._raw_store.address(kind, key), None)
 
     def _lacking(
         self, replayed: Replayed, queued: list[Delivery]
@@ -135,7 +135,7 @@ class WorldCheck:
                 findings.stray(stored, "follows from no event", owner)
         for run_id, queued in self._queue.items():
             for delivery in queued if run_id not in self.pruned else ():
-                stored = Stored(self._shelf.address(Delivery, delivery.key), delivery, None)
+                stored = Stored(self._raw_store.address(Delivery, delivery.key), delivery, None)
                 findings.stray(stored, "is for a run that has neither a view nor events", run_id)
 
 

@@ -15,11 +15,17 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from typing_extensions import is_typeddict
 
-from localworld.codec.annotations import Scope, field_annotations, resolve, show
-from localworld.codec.arguments import function_name, parameters_of
 from localworld.codec.classes import kind_of
-from localworld.codec.conversions import convert_array, convert_scalar, is_whole, misfit, validate
-from localworld.codec.tags import Fault, brief
+from localworld.codec.tags import ValueFault, brief
+from localworld.codec.typecheck.annotations import Scope, field_annotations, resolve, show
+from localworld.codec.typecheck.arguments import function_name, parameters_of
+from localworld.codec.typecheck.conversions import (
+    convert_array,
+    convert_scalar,
+    is_whole,
+    misfit,
+    validate,
+)
 from localworld.errors import InvalidInput
 from localworld.text import printable
 
@@ -71,7 +77,7 @@ def conform_arguments(fn: Callable[..., Any], named: Mapping[str, Any]) -> dict[
 def _checked(annotation: Any, value: Any, scope: Scope, what: str, name: str) -> Any:
     try:
         return _fit(annotation, value, scope)
-    except Fault as fault:
+    except ValueFault as fault:
         where = f"{what}, at {name}{fault.path}" if fault.steps else what
         raise InvalidInput(printable(f"{where}: {fault}")) from None
     except RecursionError:
@@ -121,7 +127,7 @@ def _is_instance(value: object, cls: type) -> bool:
 def _within(step: str, annotation: Any, value: Any, scope: Scope) -> Any:
     try:
         return _fit(annotation, value, scope)
-    except Fault as fault:
+    except ValueFault as fault:
         fault.at(step)
         raise
 
@@ -133,7 +139,7 @@ def _union(annotation: Any, value: Any, scope: Scope) -> Any:
     for member in get_args(annotation):
         try:
             result = _fit(member, value, scope)
-        except Fault as fault:
+        except ValueFault as fault:
             if member is not type(None):
                 faults.append(fault)
             continue
@@ -202,7 +208,7 @@ def _mapping(arguments: tuple[Any, ...], value: dict[Any, Any], scope: Scope) ->
             new_key, new_item = _key(arguments[0], key, scope), _fit(arguments[1], item, scope)
             if not isinstance(new_key, abc.Hashable) or new_key in result:
                 raise misfit("a distinct key", key)
-        except Fault as fault:
+        except ValueFault as fault:
             fault.at(f"[{brief(key)}]")
             raise
         result[new_key] = new_item
@@ -213,18 +219,18 @@ def _mapping(arguments: tuple[Any, ...], value: dict[Any, Any], scope: Scope) ->
 def _key(annotation: Any, key: Any, scope: Scope) -> Any:
     try:
         return _fit(annotation, key, scope)
-    except Fault as fault:
+    except ValueFault as fault:
         import json
 
         try:  # JSON has only text for keys, so here "5" does stand for 5
             return _fit(annotation, json.loads(key), scope)
-        except (Fault, TypeError, ValueError):
+        except (ValueFault, TypeError, ValueError):
             raise fault from None
 
 
 def _require(cls: type, value: dict[Any, Any], required: Iterable[str]) -> None:
     if missing := [name for name in required if name not in value]:
-        raise Fault(f"{cls.__name__} needs the field {missing[0]!r}")
+        raise ValueFault(f"{cls.__name__} needs the field {missing[0]!r}")
 
 
 def _typed_dict(cls: Any, arguments: tuple[Any, ...], value: Any, scope: Scope) -> Any:
@@ -261,10 +267,10 @@ def _instance(cls: Any, arguments: tuple[Any, ...], value: Any, scope: Scope) ->
     if not parameters.rest_keywords and (
         unknown := [k for k in value if k not in parameters.named]
     ):
-        raise Fault(f"{cls.__name__} has no field {brief(unknown[0])}")
+        raise ValueFault(f"{cls.__name__} has no field {brief(unknown[0])}")
     _require(cls, value, sorted(parameters.required))
     fields = _fields(field_annotations(cls, arguments, scope), value)
     try:
         return cls(**fields)
     except Exception as error:  # from its own __post_init__
-        raise Fault(f"{cls.__name__} raised {type(error).__name__}: {error}"[:300]) from error
+        raise ValueFault(f"{cls.__name__} raised {type(error).__name__}: {error}"[:300]) from error

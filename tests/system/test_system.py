@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from localworld import system
+from localworld.system import machine
 
 V2 = "30 1 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"
 V1 = (
@@ -41,13 +41,13 @@ def tree(tmp_path, monkeypatch):
 )
 def test_cpus_are_the_least_of_affinity_and_nested_quotas(tree, outer, inner, cpus):
     limits = {"a/cpu.max": outer, "a/b/cpu.max": inner, "other/cpu.max": "1 100000"}
-    assert system.available_cpus(tree(V2, "0::/a/b\n", limits)) == cpus
+    assert machine.available_cpus(tree(V2, "0::/a/b\n", limits)) == cpus
 
 
 @pytest.mark.parametrize(("outer", "size"), [("1048576\n", 1 << 20), ("", MACHINE_BYTES)])
 def test_memory_is_the_least_of_the_machine_and_nested_limits(tree, outer, size):
     limits = {"a/memory.max": outer, "a/b/memory.max": "max\n"}
-    assert system.available_memory(tree(V2, "0::/a/b\n", limits)) == size
+    assert machine.available_memory(tree(V2, "0::/a/b\n", limits)) == size
 
 
 def test_version_1_in_a_container_that_sees_one_branch(tree):
@@ -60,9 +60,9 @@ def test_version_1_in_a_container_that_sees_one_branch(tree):
         "memory/b/memory.limit_in_bytes": "9223372036854771712",
     }
     root = tree(V1, "5:cpuset:/\n4:cpu,cpuacct:/docker/a/b\n3:memory:/docker/a/b\n", limits)
-    assert (system.available_cpus(root), system.available_memory(root)) == (3, 2 << 20)
+    assert (machine.available_cpus(root), machine.available_memory(root)) == (3, 2 << 20)
 
 
 def test_without_cgroups_the_machine_counts(tree):
     root = tree("nonsense\n", "", {})
-    assert (system.available_cpus(root), system.available_memory(root)) == (8, MACHINE_BYTES)
+    assert (machine.available_cpus(root), machine.available_memory(root)) == (8, MACHINE_BYTES)

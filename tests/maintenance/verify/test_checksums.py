@@ -8,10 +8,10 @@ import psycopg
 import pytest
 
 import localworld as lw
-from localworld.maintenance.verification import verify
+from localworld.maintenance.verify.verification import verify
 from localworld.store_url import parse_store
 from tests.harness import PATIENCE, eventually
-from tests.maintenance.places import KINDS, everything
+from tests.maintenance.stores import KINDS, everything
 
 COLUMNS = {"runs": "context", "events": "body", "records": "body", "payloads": "body"}
 

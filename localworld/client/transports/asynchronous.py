@@ -1,42 +1,26 @@
-"""The ways in which a request reaches a World without blocking an event loop."""
+"""The transports for an event loop."""
 
 from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
-from localworld.client.handles import Client
-from localworld.client.on_demand import OnDemand
-from localworld.client.store_location import Place
-from localworld.client.transport import (
-    BACKLOG_PAUSE_SECONDS,
+from localworld.client.store_location import StoreLocation
+from localworld.client.transports.interface import (
     DATABASE_SILENCE,
     PATIENCE_SECONDS,
     Address,
-    Connections,
-    Database,
+    AsyncTransport,
+    DatabaseAddress,
     WorldLike,
     frame_of,
     output_in,
 )
-from localworld.errors import InvalidInput, Unavailable
+from localworld.client.transports.on_demand import OnDemand
+from localworld.client.transports.socket_pool import BACKLOG_PAUSE_SECONDS, Connections
+from localworld.errors import Unavailable
 from localworld.ipc.frames import READ_BYTES, Message, Parser, Pipe
-
-if TYPE_CHECKING:
-    from localworld.client.async_handles import AsyncClient
-
-
-class AsyncTransport(Protocol):
-    """As `Transport`. Cancelling a call abandons its request."""
-
-    reconnects: bool
-
-    async def call(
-        self, method: str, input: Message, patience_seconds: float | None = None
-    ) -> Any: ...
-
-    async def close(self) -> None: ...
 
 
 class AsyncInProcess:
@@ -61,7 +45,7 @@ class AsyncDatabaseTransport(AsyncInProcess):
     reconnects = True
     _silence = DATABASE_SILENCE
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: DatabaseAddress) -> None:
         self._world = self._own = OnDemand(database.open_world)
 
     async def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
@@ -76,8 +60,8 @@ class AsyncDirectorySocket:
 
     reconnects = True
 
-    def __init__(self, place: Place) -> None:
-        self._connections = Connections(place)
+    def __init__(self, location: StoreLocation) -> None:
+        self._connections = Connections(location)
 
     async def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
         patience = patience_seconds or PATIENCE_SECONDS
@@ -123,27 +107,10 @@ class AsyncDirectorySocket:
 
 
 def async_transport_to(address: Address) -> AsyncTransport:
-    if isinstance(address, Place):
+    if isinstance(address, StoreLocation):
         return AsyncDirectorySocket(address)
-    if isinstance(address, Database):
+    if isinstance(address, DatabaseAddress):
         return AsyncDatabaseTransport(address)
-    from localworld.client.http_transport import AsyncHttpTransport
+    from localworld.client.transports.http import AsyncHttpTransport
 
     return AsyncHttpTransport(address.url, address.token)
-
-
-def async_transport_of(source: WorldLike | Client | AsyncClient) -> AsyncTransport:
-    """A way to the World itself, or to the one that a client talks to."""
-    from localworld.client.async_handles import AsyncClient
-
-    if isinstance(source, AsyncClient):
-        return source._transport
-    target = source._target if isinstance(source, Client) else source
-    if isinstance(target, Address):
-        return async_transport_to(target)
-    if not hasattr(target, "request"):
-        raise InvalidInput(
-            f"expected a World or a client, not a {type(target).__name__}; "
-            "to reach a directory or a URL, use connect_async()"
-        )
-    return AsyncInProcess(target)

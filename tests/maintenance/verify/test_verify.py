@@ -13,11 +13,11 @@ import localworld as lw
 from localworld.backends.files.records.layout import stem
 from localworld.cli.group import localworld
 from localworld.maintenance import contents
-from localworld.maintenance.verification import verify
+from localworld.maintenance.verify.verification import verify
 from localworld.model.records import Delivery, Step
 from tests.harness import PATIENCE, eventually, snapshot
 from tests.maintenance import busy_flows as flows
-from tests.maintenance.places import KINDS, everything, flags, opened
+from tests.maintenance.stores import KINDS, everything, flags, opened
 
 
 def held_by(client, token):

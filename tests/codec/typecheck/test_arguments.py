@@ -1,6 +1,6 @@
 import pytest
 
-from localworld.codec.arguments import by_name, spread
+from localworld.codec.typecheck.arguments import by_name, spread
 from localworld.errors import InvalidInput
 
 

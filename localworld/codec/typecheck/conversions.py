@@ -9,10 +9,10 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from localworld.codec.annotations import show
 from localworld.codec.encoding import encode
 from localworld.codec.plain import to_plain
-from localworld.codec.tags import MARKER, Fault, brief
+from localworld.codec.tags import MARKER, ValueFault, brief
+from localworld.codec.typecheck.annotations import show
 from localworld.errors import InvalidInput
 from localworld.units import seconds
 
@@ -47,9 +47,9 @@ _EXAMPLES = {
 }
 
 
-def misfit(expected: str, value: object) -> Fault:
+def misfit(expected: str, value: object) -> ValueFault:
     given = "None" if value is None else f"{type(value).__name__} {brief(value)}"
-    return Fault(f"expected {expected}, got {given}")
+    return ValueFault(f"expected {expected}, got {given}")
 
 
 def is_whole(value: object) -> bool:
@@ -121,11 +121,11 @@ def validate(annotation: Any, value: Any) -> Any:
     except ValidationError as error:
         first = error.errors()[0]
         given = "" if first["type"] == "missing" else f", got {brief(first['input'])}"
-        fault = Fault(first["msg"][:300] + given)
+        fault = ValueFault(first["msg"][:300] + given)
         fault.steps = [f"[{at}]" if isinstance(at, int) else f".{at[:40]}" for at in first["loc"]]
         raise fault from None
     except Exception as error:  # from one of the user's validators
-        raise Fault(f"validation raised {type(error).__name__}: {error}"[:300]) from error
+        raise ValueFault(f"validation raised {type(error).__name__}: {error}"[:300]) from error
 
 
 def _as_json(value: object) -> bytes | None:

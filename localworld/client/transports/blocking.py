@@ -1,0 +1,128 @@
+"""The transports that block the calling thread."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+from localworld.client.store_location import StoreLocation, locate_store
+from localworld.client.transports.interface import (
+    DATABASE_SILENCE,
+    PATIENCE_SECONDS,
+    Address,
+    DatabaseAddress,
+    Transport,
+    WorldLike,
+    frame_of,
+    output_in,
+)
+from localworld.client.transports.socket_pool import BACKLOG_PAUSE_SECONDS, Connections
+from localworld.errors import Unavailable
+from localworld.ipc.frames import Message, Pipe
+
+
+class InProcess:
+    reconnects = False
+    _silence = "the World does not answer"
+
+    def __init__(self, world: WorldLike) -> None:
+        self._world = world
+
+    def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
+        future = self._world.request(method, input)
+        try:
+            return future.result(patience_seconds)
+        except TimeoutError:
+            raise Unavailable(self._silence) from None
+        finally:
+            future.cancel()
+
+    def close(self) -> None:
+        """The World belongs to whoever opened it."""
+
+
+class DatabaseTransport(InProcess):
+    reconnects = True
+    _silence = DATABASE_SILENCE
+
+    def __init__(self, database: DatabaseAddress) -> None:
+        from localworld.client.transports.on_demand import OnDemand
+
+        self.location = database.location
+        self._world = self._own = OnDemand(database.open_world)
+
+    def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
+        return super().call(method, input, patience_seconds or PATIENCE_SECONDS)
+
+    def close(self) -> None:
+        self._own.close()
+
+
+class DirectorySocket:
+    """Each call has a connection to itself, so there is no lock or thread for a fork to break."""
+
+    reconnects = True
+
+    def __init__(self, where: StoreLocation | str | os.PathLike[str]) -> None:
+        self._connections = Connections(
+            where if isinstance(where, StoreLocation) else locate_store(where)
+        )
+
+    def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
+        patience = patience_seconds or PATIENCE_SECONDS
+        frame = frame_of(method, input)
+        try:
+            answer = self._ask(frame, patience)
+        except OSError as error:
+            raise self._connections.unavailable(error, patience) from None
+        return output_in(answer)
+
+    def listening(self) -> bool:
+        """Whether a coordinator has the socket open."""
+        try:
+            self._connections.keep(self._connect(PATIENCE_SECONDS))
+        except OSError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._connections.close()
+
+    def _ask(self, frame: list[bytes], patience: float) -> Message:
+        with suppress(ConnectionError):  # perhaps to a coordinator that has since been replaced
+            pipe = self._connections.take() or self._connect(patience)
+            return self._exchange(pipe, frame, patience)
+        self.close()
+        return self._exchange(self._connect(patience), frame, patience)
+
+    def _exchange(self, pipe: Pipe, frame: list[bytes], patience: float) -> Message:
+        try:
+            pipe.socket.settimeout(patience)
+            for piece in frame:
+                pipe.socket.sendall(piece)
+            answer = pipe.receive()
+        except BaseException:
+            pipe.socket.close()  # a late answer must not reach the next caller
+            raise
+        self._connections.keep(pipe)
+        return answer
+
+    def _connect(self, patience: float) -> Pipe:
+        deadline = time.monotonic() + patience
+        while (pipe := self._connections.connect()) is None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            time.sleep(BACKLOG_PAUSE_SECONDS)
+        return pipe
+
+
+def transport_to(address: Address) -> Transport:
+    if isinstance(address, StoreLocation):
+        return DirectorySocket(address)
+    if isinstance(address, DatabaseAddress):
+        return DatabaseTransport(address)
+    from localworld.client.transports.http import HttpTransport
+
+    return HttpTransport(address.url, address.token)

@@ -1,0 +1,78 @@
+"""What all transports share: their protocol, a World's address, and a call's frames."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from localworld.client.store_location import StoreLocation
+from localworld.errors import Closed, InvalidInput, NotPrepared, Unavailable, rebuild
+from localworld.ipc import frames
+from localworld.ipc.frames import Message
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from localworld.client.transports.on_demand import Opener
+
+PATIENCE_SECONDS = 60.0
+DATABASE_SILENCE = "the database does not answer; its server may be unreachable or overloaded"
+
+
+class WorldLike(Protocol):
+    def request(self, method: str, input: Message, /) -> Future[Any]: ...
+
+
+class Transport(Protocol):
+    """Thread-safe. Silence past the caller's patience is `Unavailable`."""
+
+    reconnects: bool  # so `Unavailable` may pass
+
+    def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Url:
+    url: str
+    token: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class DatabaseAddress:
+    """One that hosts share. The client opens a World of its own on it."""
+
+    location: StoreLocation
+    open_world: Opener
+
+
+Address = StoreLocation | Url | DatabaseAddress
+
+
+def frame_of(method: str, input: Message) -> list[bytes]:
+    try:
+        return frames.pack({"method": method, "input": input}, frames.REQUEST)
+    except TypeError as error:
+        raise InvalidInput(f"the request cannot be sent: {error.__cause__ or error}") from None
+
+
+def output_in(answer: Message) -> Any:
+    if "error" not in answer:
+        return answer["output"]
+    refusal = rebuild(answer["error"])
+    if isinstance(refusal, Closed | NotPrepared):
+        raise Unavailable(str(refusal))  # to another process, such a World is not there
+    raise refusal
+
+
+class AsyncTransport(Protocol):
+    """As `Transport`. Cancelling a call abandons its request."""
+
+    reconnects: bool
+
+    async def call(
+        self, method: str, input: Message, patience_seconds: float | None = None
+    ) -> Any: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The types of outside libraries, one file for each library."""

@@ -1,0 +1,1 @@
+"""`localworld verify`: finding damage, and rebuilding what follows from the events."""
