@@ -9,12 +9,12 @@ from localworld.backends.files import Disk, FilesBackend
 from localworld.backends.interface import Backend
 from localworld.client.store_location import StoreLocation, locate_store
 from localworld.config import Config
-from localworld.coordinator.api.streams import StreamReads
 from localworld.errors import NotFound, Unavailable
 from localworld.maintenance import migration_marker
 from localworld.queries.router import Router
 from localworld.queries.run_parts import RunPartQueries
 from localworld.queries.runs import RunQueries
+from localworld.queries.streams import StreamReads
 from localworld.system.clock import Clock
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ import fcntl
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self
 
 from localworld.backends.interface import Backend
 from localworld.backends.opening import (
@@ -21,6 +21,7 @@ from localworld.backends.opening import (
 )
 from localworld.client.groups import Groups
 from localworld.config import Config
+from localworld.coordinator.hosting import Hosting, SingleHost
 from localworld.coordinator.log import logger
 from localworld.coordinator.loop import Coordinator
 from localworld.coordinator.service import Service
@@ -36,9 +37,6 @@ from localworld.workers.launch.processes import ProcessLauncher
 from localworld.workers.launch.threads import ThreadLauncher
 from localworld.workers.protocol import Launcher
 from localworld.workers.runtime.app import refuse_inside_worker_import
-
-if TYPE_CHECKING:
-    from localworld.backends.sql.postgres.backend import PostgresBackend
 
 _WORKERS_LOCK = "locks/workers.lock"
 
@@ -103,20 +101,17 @@ class World(Groups):
             stack.callback(backend.close)
             store = self.config.store
             refuse_unfinished(backend, parse_store(store).shown if store else str(self.config.dir))
-            make: Callable[..., Coordinator] = self._coordinator
             if self._dir_fd is None:
-                from localworld.coordinator.cluster.host import Host, Visitor
-
-                make, self._clock = Host if self._runners else Visitor, backend.clock
+                self._clock = backend.clock
                 lock_fd = stack.enter_context(tempfile.TemporaryFile()).fileno()  # the lease's
-                cast("PostgresBackend", backend).deadline_fd = lock_fd
             else:
                 lock_fd = stack.enter_context(_workers_lock(self._dir_fd))
             reactor = Reactor(self._clock)
             stack.callback(reactor.close)
             launcher = self._launcher(reactor, lock_fd)
             config = self.config if self._runners else dataclasses.replace(self.config, workers=0)
-            coordinator = make(config, backend, reactor, launcher)
+            hosting = self._hosting(backend, reactor, launcher.isolated, lock_fd)
+            coordinator = self._coordinator(config, hosting, reactor, launcher)
             if self.stopped.done():  # an earlier `prepare` failed
                 self.stopped = Future()
             grace = seconds("grace", config.grace)
@@ -127,6 +122,17 @@ class World(Groups):
             self._owned.push(stack.pop_all())
             if self._hurried:
                 service.hurry()
+
+    def _hosting(self, backend: Any, reactor: Reactor, isolated: bool, lock_fd: int) -> Hosting:
+        if self._dir_fd is not None:
+            return SingleHost(backend, reactor, isolated=isolated)
+        from localworld.coordinator.cluster.database_client import DatabaseClient
+        from localworld.coordinator.cluster.host import ClusterHost
+
+        if not self._runners:
+            return DatabaseClient(backend, reactor)
+        backend.deadline_fd = lock_fd
+        return ClusterHost(backend, reactor, isolated=isolated)
 
     def _launcher(self, reactor: Reactor, lock_fd: int) -> Launcher:
         if self._runners is None or self.config.workers == 0:

@@ -119,7 +119,7 @@ class Backend(ABC):
         """The free and the total bytes of the disk, if it is this machine's."""
         return None
 
-    def rest(self) -> bool:
+    def on_idle(self) -> bool:
         """Nothing was committed for a while: do deferred work. True asks for another call later."""
         return False
 

@@ -108,12 +108,12 @@ class Service:
     def _start(self, only_requested: bool) -> None:
         coordinator = self._coordinator
         coordinator.start(only_requested=only_requested)
-        members = coordinator.pool.members.values()
+        members = coordinator.parts.pool.members.values()
 
         def halted() -> object:
             return coordinator.start_problem or self._closing
 
-        self._turn_until(lambda: halted() or coordinator.link.member)
+        self._turn_until(lambda: halted() or coordinator.hosting.link.member)
         self._turn_until(
             lambda: halted() or all(member.ready for member in members),
             None if only_requested else _STEP_WORKER_WAIT_SECONDS,
@@ -130,13 +130,13 @@ class Service:
             coordinator.turn(0)
 
     def _drain(self) -> None:
-        coordinator, steps = self._coordinator, self._coordinator.steps
+        coordinator, steps = self._coordinator, self._coordinator.parts.steps
         if coordinator.mode is Mode.DELIVERING:
             coordinator.mode = Mode.DRAINING
-        coordinator.pool.freeze()
-        steps.line.disband()
+        coordinator.parts.pool.freeze()
+        steps.prefetch.requeue_all()
         self._turn_until(
-            lambda: self._hurried or not (steps.running or coordinator.activations.active),
+            lambda: self._hurried or not (steps.running or coordinator.parts.activations.active),
             self._grace,
         )
         coordinator.mode = Mode.STOPPED
@@ -147,29 +147,33 @@ class Service:
             _EXIT_WAIT_SECONDS,
         )
         self._turn_until(lambda: not steps.running, 3 * STOP_GRACE_SECONDS)
-        coordinator.flush()
-        coordinator.tasks.run()
+        coordinator.sync()
+        coordinator.parts.tasks.run()
 
     def _stop(self, failure: BaseException | None) -> None:
         """Only the reactor turns from here on, since the rest may be what failed."""
-        coordinator, pool, clock = self._coordinator, self._coordinator.pool, self._reactor.clock
+        coordinator, pool, clock = (
+            self._coordinator,
+            self._coordinator.parts.pool,
+            self._reactor.clock,
+        )
         with self._gate:
             self._refusal = Closed("the World is closed")
             if failure:
                 self._refusal = Unavailable(f"the coordinator has failed: {failure!r}")
         if self._server:
             self._server.close()
-        coordinator.activations.reset()
+        coordinator.parts.activations.reset()
         pool.freeze()
         for member in list(pool.members.values()):
-            orderly = member.ready and not failure and not coordinator.workflow_workers.busy
+            orderly = member.ready and not failure and not coordinator.parts.workflow_workers.busy
             pool.dismiss(member, member.worker.retire if orderly else member.worker.kill)
         try:
             self._reactor.turn(0)
         finally:
             coordinator.requests.refuse_all(self._refusal)
         self._reactor.finish_offloaded()
-        pool.launcher.close()
         deadline = clock.monotonic() + _EXIT_WAIT_SECONDS
         while pool.members and clock.monotonic() < deadline:
             self._reactor.turn(deadline - clock.monotonic())
+        pool.launcher.close()

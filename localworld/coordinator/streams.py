@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.commit.run_transaction import RunTransaction
 from localworld.coordinator.commit.waiters import Topic, Waiters
-from localworld.coordinator.queue.deliveries import backoff
+from localworld.coordinator.queue.retries import backoff
 from localworld.errors import Refused, Unavailable
 from localworld.model.names import new_id
 from localworld.model.records import (
@@ -56,17 +57,17 @@ class _Held(Exception):
         self.until = until
 
 
+@dataclass(eq=False)
 class StreamWrites:
     """Each change returns once it is durable. A step's is tried for as long as storage fails."""
 
-    def __init__(self, ledger: Ledger, waiters: Waiters, host: str) -> None:
-        self._ledger = ledger
-        self._waiters = waiters
-        self._host = host
-        ledger.on_durable.append(self._on_durable)
+    _records: RecordCache
+    _commits: GroupCommit
+    _waiters: Waiters
+    _host: str
 
     def require_open(self, writer: StreamAuthor, name: str) -> None:
-        stream = self._ledger.get(Stream, writer.run_id, name)
+        stream = self._records.get(Stream, writer.run_id, name)
         if stream and stream.closed:
             raise _closed(stream)
 
@@ -85,39 +86,39 @@ class StreamWrites:
         author = (step.id, step.attempt) if step else (None, None)
         receipt = None if key is None else f"{name}\n{key}"
 
-        def append(draft: RunTransaction, stream: Stream) -> Stream:
+        def append(txn: RunTransaction, stream: Stream) -> Stream:
             nonlocal tried
-            if tried and draft.get(Chunk, *tried.key) == tried:
+            if tried and txn.get(Chunk, *tried.key) == tried:
                 return stream  # the commit that failed got this far
-            if receipt and draft.get(WriteKey, draft.run_id, receipt):
+            if receipt and txn.get(WriteKey, txn.run_id, receipt):
                 return stream
             again = session and _has(stream, session) and sequences.stop == stream.sequence
-            if again and _ends_with(draft, stream, payloads):
+            if again and _ends_with(txn, stream, payloads):
                 return stream  # sent again, because its answer was lost
-            self._admit(draft, stream, writer, session)
+            self._admit(txn, stream, writer, session)
             if session and sequences.start != stream.sequence:
                 raise Refused(
                     f"the session's next write is number {stream.sequence}, not {sequences.start}"
                 )
             for index, payload in enumerate(payloads, stream.count):
-                draft.put(Chunk(draft.run_id, name, index, payload, *author))
+                txn.put(Chunk(txn.run_id, name, index, payload, *author))
             if payloads:
-                tried = Chunk(draft.run_id, name, stream.count, payloads[0], *author)
+                tried = Chunk(txn.run_id, name, stream.count, payloads[0], *author)
             if receipt:
-                draft.put(WriteKey(draft.run_id, receipt))
+                txn.put(WriteKey(txn.run_id, receipt))
             count, sequence = stream.count + len(payloads), stream.sequence + len(sequences)
             if session and stream.session:
-                stream = evolve(stream, session=_renewed(draft, stream.session))
-            return _put(draft, evolve(stream, count=count, sequence=sequence))
+                stream = evolve(stream, session=_renewed(txn, stream.session))
+            return _put(txn, evolve(stream, count=count, sequence=sequence))
 
         return await self._change(writer, name, append)
 
     async def close(self, writer: StreamAuthor, name: str, session: str | None = None) -> Stream:
-        def close(draft: RunTransaction, stream: Stream) -> Stream:
+        def close(txn: RunTransaction, stream: Stream) -> Stream:
             if stream.closed:
                 return stream
-            self._admit(draft, stream, writer, session)
-            return _put(draft, evolve(stream, closed=True, session=None))
+            self._admit(txn, stream, writer, session)
+            return _put(txn, evolve(stream, closed=True, session=None))
 
         return await self._change(writer, name, close)
 
@@ -126,11 +127,11 @@ class StreamWrites:
         owner = (writer.step.id, writer.step.execution) if writer.step else (None, 0)
         session = StreamSession(new_id("sess"), self._host, *owner)
 
-        def claim(draft: RunTransaction, stream: Stream) -> None:
+        def claim(txn: RunTransaction, stream: Stream) -> None:
             if not _has(stream, session.id):
-                self._require_writable(draft, stream, writer)
-                self._require_free(draft, stream)
-                _put(draft, evolve(stream, session=_renewed(draft, session), sequence=0))
+                self._require_writable(txn, stream, writer)
+                self._require_free(txn, stream)
+                _put(txn, evolve(stream, session=_renewed(txn, session), sequence=0))
 
         await self._change(writer, name, claim)
         return session
@@ -138,9 +139,9 @@ class StreamWrites:
     async def release_session(self, writer: StreamAuthor, name: str, session: str) -> None:
         """Releasing a session that has ended does nothing."""
 
-        def release(draft: RunTransaction, stream: Stream) -> None:
+        def release(txn: RunTransaction, stream: Stream) -> None:
             if _has(stream, session):
-                _put(draft, evolve(stream, session=None))
+                _put(txn, evolve(stream, session=None))
 
         await self._change(writer, name, release)
 
@@ -153,11 +154,11 @@ class StreamWrites:
         waiters, failures = self._waiters, itertools.count(1)
         while True:
             try:
-                with self._ledger.change(writer.run_id) as draft:
-                    key = (draft.run.id, name)
-                    result = act(draft, draft.get(Stream, *key) or Stream(*key))
-                    writer.on_change(draft)
-                await self._ledger.durable()
+                with self._commits.transaction(writer.run_id) as txn:
+                    key = (txn.run.id, name)
+                    result = act(txn, txn.get(Stream, *key) or Stream(*key))
+                    writer.on_change(txn)
+                await self._commits.durable()
                 return result
             except _Held as held:
                 if writer.gone() or waiters.deadline(0) >= writer.deadline:
@@ -170,9 +171,9 @@ class StreamWrites:
                 await waiters.wait(waiters.deadline(pause))
 
     def _admit(
-        self, draft: RunTransaction, stream: Stream, writer: StreamAuthor, session: str | None
+        self, txn: RunTransaction, stream: Stream, writer: StreamAuthor, session: str | None
     ) -> None:
-        self._require_writable(draft, stream, writer)
+        self._require_writable(txn, stream, writer)
         holder, step = stream.session, writer.step
         if session is not None:
             if not (holder and holder.id == session and holder.host == self._host):
@@ -180,42 +181,40 @@ class StreamWrites:
                     f"that session on the stream {stream.name!r} has ended; open another one"
                 )
         elif not (holder and step and (holder.step_id, holder.execution) == _execution(step)):
-            self._require_free(draft, stream)  # but a step never waits for itself
+            self._require_free(txn, stream)  # but a step never waits for itself
 
-    def _require_writable(
-        self, draft: RunTransaction, stream: Stream, writer: StreamAuthor
-    ) -> None:
+    def _require_writable(self, txn: RunTransaction, stream: Stream, writer: StreamAuthor) -> None:
         if stream.closed:
             raise _closed(stream)
-        if not draft.live:
-            raise Refused(f"run {draft.run_id} has ended, and so have its streams")
-        if writer.step and not _is_running(draft, *_execution(writer.step)):
+        if not txn.live:
+            raise Refused(f"run {txn.run_id} has ended, and so have its streams")
+        if writer.step and not _is_running(txn, *_execution(writer.step)):
             raise Refused(f"execution {writer.step.execution} of step {writer.step.id} is over")
 
-    def _require_free(self, draft: RunTransaction, stream: Stream) -> None:
+    def _require_free(self, txn: RunTransaction, stream: Stream) -> None:
         """A session lapses by itself, so no crash can come between its holder's end and its own."""
         holder = stream.session
         if holder is None or holder.host != self._host:
             return
         if holder.step_id is None:
-            if 0 < (left := holder.expires_at - draft.now) <= 2 * CLIENT_LEASE_SECONDS:
+            if 0 < (left := holder.expires_at - txn.now) <= 2 * CLIENT_LEASE_SECONDS:
                 raise _Held(self._waiters.deadline(left))
-        elif _is_running(draft, holder.step_id, holder.execution):
+        elif _is_running(txn, holder.step_id, holder.execution):
             raise _Held(self._waiters.deadline(_LONGEST_WAIT_SECONDS))
 
-    def _on_durable(self, commit: Commit) -> None:
+    def on_durable(self, commit: Commit) -> None:
         self.wake_writers(commit.run_id)
         for kind, key in commit.records:
             if kind is Stream:
                 self._waiters.notify(news_of(*key))
 
 
-def _renewed(draft: RunTransaction, session: StreamSession) -> StreamSession:
-    return evolve(session, expires_at=draft.now + CLIENT_LEASE_SECONDS)
+def _renewed(txn: RunTransaction, session: StreamSession) -> StreamSession:
+    return evolve(session, expires_at=txn.now + CLIENT_LEASE_SECONDS)
 
 
-def _put(draft: RunTransaction, stream: Stream) -> Stream:
-    draft.put(stream)
+def _put(txn: RunTransaction, stream: Stream) -> Stream:
+    txn.put(stream)
     return stream
 
 
@@ -223,21 +222,21 @@ def _has(stream: Stream, session: str) -> bool:
     return stream.session is not None and stream.session.id == session
 
 
-def _ends_with(draft: RunTransaction, stream: Stream, payloads: Sequence[bytes]) -> bool:
+def _ends_with(txn: RunTransaction, stream: Stream, payloads: Sequence[bytes]) -> bool:
     first = stream.count - len(payloads)
     chunks = (
         Chunk(stream.run_id, stream.name, index, payload)
         for index, payload in enumerate(payloads, first)
     )
-    return first >= 0 and all(draft.get(Chunk, *chunk.key) == chunk for chunk in chunks)
+    return first >= 0 and all(txn.get(Chunk, *chunk.key) == chunk for chunk in chunks)
 
 
 def _execution(step: Step) -> tuple[str, int]:
     return step.id, step.execution
 
 
-def _is_running(draft: RunTransaction, step_id: str, execution: int) -> bool:
-    step = draft.get(Step, draft.run_id, step_id)
+def _is_running(txn: RunTransaction, step_id: str, execution: int) -> bool:
+    step = txn.get(Step, txn.run_id, step_id)
     return step is not None and step.status is StepStatus.RUNNING and step.execution == execution
 
 

@@ -173,7 +173,7 @@ class Token:
         return (self.token,)
 
 
-STEPS, IO_STEPS, WORKFLOWS, CHORES = "steps", "I/O steps", "workflows", "chores"
+STEPS, IO_STEPS, WORKFLOWS, INTERNAL = "steps", "I/O steps", "workflows", "chores"
 
 
 class DeliveryKind(StrEnum):
@@ -208,10 +208,14 @@ class Delivery:
         return (-self.priority, self.run_number, self.slot)
 
     @property
+    def advances_workflow(self) -> bool:
+        return self.kind is DeliveryKind.WORKFLOW and not self.requested
+
+    @property
     def lane(self) -> str:
         """What it needs in order to be delivered."""
         if self.requested or self.kind not in (DeliveryKind.STEP, DeliveryKind.WORKFLOW):
-            return CHORES
+            return INTERNAL
         if self.kind is DeliveryKind.WORKFLOW:
             return WORKFLOWS
         options = self.options

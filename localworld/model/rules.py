@@ -362,6 +362,11 @@ def token_of(run: Run, hook: Hook) -> Token | None:
     return None
 
 
+def holds(run: Run, token: Token, now: float) -> bool:
+    """Whether the run's claim on the token still counts."""
+    return run.live or (token.retain_until is not None and now < token.retain_until)
+
+
 def receipt_of(run_id: str, event: Event) -> Receipt | None:
     if event.type == "hook_received" and "key" in event.data:
         return Receipt(run_id, f"{event.subject}:{event.data['key']}", event.slot)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from localworld.backends.interface import Backend
-from localworld.coordinator.workflows.commands import holds
 from localworld.errors import HookNotFound
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name
 from localworld.model.records import Child, Hook, Token, Wait
+from localworld.model.rules import holds
 from localworld.queries.router import Limit, Order, operation
 from localworld.queries.runs import RunQueries, page
 from localworld.system.clock import Clock

@@ -10,7 +10,7 @@ from typing import Any
 
 from localworld.backends.interface import Commit
 from localworld.coordinator.loop import Coordinator, Mode
-from localworld.coordinator.queue.deliveries import CHORES, WORKFLOWS
+from localworld.coordinator.queue.deliveries import INTERNAL, WORKFLOWS
 from localworld.model.records import Hook, Run, RunStatus, Token
 from localworld.system.clock import Clock
 from localworld.testing.errors import Stalled
@@ -58,7 +58,7 @@ class SkippingCoordinator(Coordinator):
         self._stalled: dict[str, Run] = {}
         self._moved_at = time.monotonic()
         self.reported: set[str] = set()  # the runs whose stall a test has been told of
-        self.ledger.on_durable.append(self._note)
+        self.parts.commits.on_durable.append(self._note)
         super().start(only_requested=only_requested)
 
     def watch(self, watch: Watch) -> None:
@@ -88,9 +88,9 @@ class SkippingCoordinator(Coordinator):
             return super().turn(timeout)
         if self._serve_watches():
             timeout = 0.0
-        elif self._watches or self.steps.running:
+        elif self._watches or self.parts.steps.running:
             timeout = _TICK_SECONDS if timeout is None else min(timeout, _TICK_SECONDS)
-        slow = any(one.seconds > _SLOW_STEP_SECONDS for one in self.steps.running.values())
+        slow = any(one.seconds > _SLOW_STEP_SECONDS for one in self.parts.steps.running.values())
         began = time.monotonic()
         super().turn(timeout)
         if slow:
@@ -102,33 +102,33 @@ class SkippingCoordinator(Coordinator):
         self._watches = [watch for watch in self._watches if not watch.future.done()]
         if not self._watches or self._workflows_busy():
             return False
-        if self.ledger.staged_at is not None:
-            self.flush()
+        if self.hosting.sync.since is not None:
+            self.sync()
             return True
         for watch in self._watches:
             self._fail_if_stalled(watch)
-        counts = self.queue.counts()
-        if counts["ready"] or counts["running"] or self.steps.running:
+        counts = self.hosting.queue.counts()
+        if counts["ready"] or counts["running"] or self.parts.steps.running:
             return False
         return self._skip()
 
     def _workflows_busy(self) -> bool:
-        due = min(self._next_tick(), self.queue.next_due() or math.inf)
+        due = min(self._next_tick(), self.hosting.queue.next_due() or math.inf)
         return bool(
-            self.tasks.ready
-            or self.link.busy
-            or self.activations.active
-            or self.queue.size(WORKFLOWS)
-            or self.queue.size(CHORES)
+            self.parts.tasks.ready
+            or self.hosting.link.busy
+            or self.parts.activations.active
+            or self.hosting.queue.size(WORKFLOWS)
+            or self.hosting.queue.size(INTERNAL)
             or due <= self._still_clock.now()
         )
 
     def _next_tick(self) -> float:
-        tick = self.schedules.next_due()
+        tick = self.parts.schedules.next_due()
         return math.inf if tick is None else tick
 
     def _fail_if_stalled(self, watch: Watch) -> None:
-        awaited = self.ledger.run(watch.run_id) if watch.run_id else None
+        awaited = self.hosting.records.run(watch.run_id) if watch.run_id else None
         for run in self._stalled.values():
             # A wait for no run in particular hears of each stall once.
             if run.root == awaited.root if awaited else run.id not in self.reported:
@@ -139,7 +139,7 @@ class SkippingCoordinator(Coordinator):
                 return
 
     def _skip(self) -> bool:
-        clock, due = self._still_clock, self.queue.next_due()
+        clock, due = self._still_clock, self.hosting.queue.next_due()
         for watch in self._watches:
             if (found := watch.find and watch.find()) or watch.until <= clock.now():
                 watch.end(found)
@@ -161,12 +161,14 @@ class SkippingCoordinator(Coordinator):
 
     def hooks_of(self, run_id: str) -> list[Hook]:
         """Those that the run, or the last that continues it, has open. The newest is last."""
-        run = self.ledger.run(run_id)
+        run = self.hosting.records.run(run_id)
         while run and run.continued_as:
-            run = self.ledger.run(run.continued_as)
-        hooks = [self.ledger.get(Hook, name) for name in run.hooks] if run and run.live else []
+            run = self.hosting.records.run(run.continued_as)
+        hooks = (
+            [self.hosting.records.get(Hook, name) for name in run.hooks] if run and run.live else []
+        )
         return sorted(filter(None, hooks), key=lambda hook: hook.slot)
 
     def hooks_with(self, token: str) -> list[Hook]:
-        held = self.ledger.get(Token, token)
+        held = self.hosting.records.get(Token, token)
         return [hook for hook in self.hooks_of(held.run_id) if hook.token == token] if held else []

@@ -82,7 +82,7 @@ class World(world.World):
 
     def _make_coordinator(self, *parts: Any) -> SkippingCoordinator:
         self._skipping = SkippingCoordinator(*parts)
-        self._skipping.schedules.enabled = self._fires_schedules
+        self._skipping.parts.schedules.enabled = self._fires_schedules
         return self._skipping
 
     def _launcher(self, reactor: Reactor, lock_fd: int) -> Launcher:

@@ -11,7 +11,6 @@ from localworld import codec
 from localworld.backends import serialization
 from localworld.backends.files import FilesBackend
 from localworld.coordinator import streams
-from localworld.coordinator.api import streams as operations
 from localworld.model.records import Chunk, Step, Stream, evolve
 from localworld.offline import Offline
 from tests.harness import PATIENCE, eventually
@@ -133,7 +132,7 @@ def test_an_end_wakes_readers_and_refuses_writers(rig, end):
 
 
 def test_a_page_is_bounded_in_bytes_and_is_not_done_early(rig, monkeypatch):
-    monkeypatch.setattr(operations, "PAGE_BYTES", 250)
+    monkeypatch.setattr("localworld.queries.streams.PAGE_BYTES", 250)
     rig.start()
     rig.call("write_many", values=[b'"%s"' % (b"x" * 100)] * 5)
     rig.call("close")
@@ -264,7 +263,7 @@ def test_failing_storage_neither_loses_nor_repeats_a_chunk(rig, monkeypatch, sto
 
 
 def test_a_stale_execution_cannot_write(rig, monkeypatch):
-    get = streams.Draft.get
+    get = streams.RunTransaction.get
 
     def replaced(self, kind, *key):
         found = get(self, kind, *key)
@@ -272,7 +271,7 @@ def test_a_stale_execution_cannot_write(rig, monkeypatch):
 
     def step():
         with monkeypatch.context() as patch, pytest.raises(lw.Refused, match="execution 1"):
-            patch.setattr(streams.Draft, "get", replaced)
+            patch.setattr(streams.RunTransaction, "get", replaced)
             with lw.stream():
                 pass
 

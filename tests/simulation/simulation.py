@@ -11,6 +11,7 @@ from localworld.backends.files.journal import segments
 from localworld.backends.files.records import index, layout, overlay, removal, writer
 from localworld.config import Config
 from localworld.coordinator.commit import group_commit
+from localworld.coordinator.hosting import SingleHost
 from localworld.coordinator.loop import Coordinator, Mode
 from localworld.coordinator.service import Service
 from localworld.coordinator.steps import prefetch
@@ -181,7 +182,9 @@ class Simulation(logging.Handler):
     def _serve(self, backend, reactor):
         launcher = FakeLauncher(reactor, self._oracle.on_execute)
         config = Config(workers=len(self.scripts) + self.rng.randrange(2), memory=1 << 30)
-        coordinator = Coordinator(config, backend, reactor, launcher)
+        coordinator = Coordinator(
+            config, SingleHost(backend, reactor, isolated=True), reactor, launcher
+        )
         try:
             try:
                 coordinator.start()
@@ -195,7 +198,7 @@ class Simulation(logging.Handler):
             except Unavailable as error:
                 raise AssertionError("a failure of storage stopped the coordinator") from error
         finally:
-            for task in coordinator.tasks.ready:
+            for task in coordinator.parts.tasks.ready:
                 task.cancel()
             for worker in list(launcher.alive):
                 worker.kill()
@@ -205,7 +208,7 @@ class Simulation(logging.Handler):
             self._clear(backend)
 
     def _turn_until_the_end(self, coordinator, launcher, backend):
-        while not coordinator.link.member:
+        while not coordinator.hosting.link.member:
             coordinator.turn()
         coordinator.mode = Mode.DELIVERING
         calm_turns = self.rng.randrange(50)

@@ -142,11 +142,8 @@ class FilesBackend(Backend):
                 self._broken = f"a write failed, and so did its repair ({error})"
                 raise self._refusal() from error
 
-    def rest(self) -> bool:
-        again = self._mode is not None and not self._broken and self._mode.rest()
-        if self._reader and not again:
-            self._reader.overlay.backlog.clear()
-        return again
+    def on_idle(self) -> bool:
+        return self._mode is not None and not self._broken and self._mode.on_idle()
 
     def begin_snapshot(self, name: str) -> None:
         """For a backup, which has made the folder of this name in locks/."""

@@ -64,7 +64,7 @@ class DirectMode:
             self._repair(change, plan)
             raise
 
-    def rest(self) -> bool:
+    def on_idle(self) -> bool:
         return False
 
     def drain(self) -> None:

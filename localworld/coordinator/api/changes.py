@@ -1,11 +1,15 @@
 """Changing a run from outside: cancel, wake, attributes, and events that need no worker."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, NotRequired
 
 from pydantic import Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.large_payloads import LargePayloads
+from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit.run_locks import RunLocks
 from localworld.coordinator.commit.run_transaction import RunTransaction
 from localworld.coordinator.workflows.hook_types import Check, require_fit
 from localworld.errors import Conflict, InvalidInput, Refused
@@ -64,80 +68,83 @@ def _checked(given: Outside) -> Event:
     return Event(type, subject, data, payload)
 
 
-def _append(draft: RunTransaction, event: Event) -> Event:
+def _append(txn: RunTransaction, event: Event) -> Event:
     if event.type == "hook_received":
-        hook = draft.get(Hook, str(event.subject))
-        if hook and hook.run_id != draft.run_id:
+        hook = txn.get(Hook, str(event.subject))
+        if hook and hook.run_id != txn.run_id:
             raise Refused(f"{hook.id} is a hook of another run")
         if hook and hook.webhook is not None:
             raise Refused(f"{hook.id} is a webhook: send a request to its URL")
-    event = draft.append(event)
+    event = txn.append(event)
     if event.type == "attr_set":
-        check_attributes(draft.run.attributes)
+        check_attributes(txn.run.attributes)
     return event
 
 
-def _wake(draft: RunTransaction, delivery: Delivery) -> bool:
-    if delivery.requested or delivery.not_before <= draft.now:
+def _wake(txn: RunTransaction, delivery: Delivery) -> bool:
+    if delivery.requested or delivery.not_before <= txn.now:
         return False
     if delivery.kind in (DeliveryKind.WORKFLOW, DeliveryKind.STEP):
-        draft.reschedule(delivery.id, not_before=0.0)
+        txn.reschedule(delivery.id, not_before=0.0)
         return True
-    wait = draft.get(Wait, draft.run_id, str(delivery.subject))
+    wait = txn.get(Wait, txn.run_id, str(delivery.subject))
     if wait and wait.ended_at is None and not wait.deadline:
-        draft.add("wait_completed", wait.id)
+        txn.add("wait_completed", wait.id)
         return True
     return False
 
 
+@dataclass(eq=False)
 class ChangeOperations:
-    def __init__(self, ledger: Ledger, queries: RunQueries, check: Check) -> None:
-        self._check_type = check
-        self._ledger = ledger
-        self._queries = queries
+    _records: RecordCache
+    _commits: GroupCommit
+    _locks: RunLocks
+    _payloads: LargePayloads
+    _queries: RunQueries
+    _check_type: Check
 
     def _current(self, run_id: str) -> str:
         """Whoever holds a run's ID means its continuation, if it has one."""
-        run = self._ledger.latest(check_name("a run ID", run_id))
+        run = self._locks.latest(check_name("a run ID", run_id))
         return run.id if run else run_id
 
-    async def _once_durable(self, draft: RunTransaction) -> Message:
-        await self._ledger.durable()
-        return self._queries.get_run(draft.run_id, payloads=False)
+    async def _once_durable(self, txn: RunTransaction) -> Message:
+        await self._commits.durable()
+        return self._queries.get_run(txn.run_id, payloads=False)
 
-    def _repeated(self, draft: RunTransaction, event: Event) -> Event | None:
+    def _repeated(self, txn: RunTransaction, event: Event) -> Event | None:
         """The event that ended the wait which this one would end, if there is one."""
-        ends_wait = event.type == "wait_completed" and draft.live
-        wait = draft.get(Wait, draft.run_id, str(event.subject)) if ends_wait else None
+        ends_wait = event.type == "wait_completed" and txn.live
+        wait = txn.get(Wait, txn.run_id, str(event.subject)) if ends_wait else None
         if wait is None or wait.ended_at is None:
             return None
-        later = self._ledger.events(draft.run_id, wait.slot + 1, draft.commit.expected)
-        return next(one for one in later + draft.commit.events if one.subject == wait.id)
+        later = self._records.events(txn.run_id, wait.slot + 1, txn.commit.expected)
+        return next(one for one in later + txn.commit.events if one.subject == wait.id)
 
     @operation("runs.cancel")
     async def cancel(self, id: str, force: bool = False) -> Message:
-        with self._ledger.change(self._current(id)) as draft:
-            draft.cancel(force=force)
-        return await self._once_durable(draft)
+        with self._commits.transaction(self._current(id)) as txn:
+            txn.cancel(force=force)
+        return await self._once_durable(txn)
 
     @operation("runs.wake")
     async def wake(self, id: str) -> Message:
-        with self._ledger.change(self._current(id)) as draft:
+        with self._commits.transaction(self._current(id)) as txn:
             woken = 0
-            if draft.run.live:
-                deliveries = sorted(draft.deliveries(), key=lambda each: each.not_before)
-                woken = sum(_wake(draft, delivery) for delivery in deliveries)
-            if draft.run.status is RunStatus.STALLED:
-                draft.deliver(DeliveryKind.WORKFLOW, requested=True)
-        return await self._once_durable(draft) | {"woken": woken}
+            if txn.run.live:
+                deliveries = sorted(txn.deliveries(), key=lambda each: each.not_before)
+                woken = sum(_wake(txn, delivery) for delivery in deliveries)
+            if txn.run.status is RunStatus.STALLED:
+                txn.deliver(DeliveryKind.WORKFLOW, requested=True)
+        return await self._once_durable(txn) | {"woken": woken}
 
     @operation("runs.set_attributes")
     async def set_attributes(self, id: str, attributes: dict[str, str | None]) -> Message:
         data = {"attributes": check_attributes(attributes)}
-        with self._ledger.change(self._current(id)) as draft:
-            if draft.run:
-                _append(draft, Event("attr_set", None, data))
-        return await self._once_durable(draft)
+        with self._commits.transaction(self._current(id)) as txn:
+            if txn.run:
+                _append(txn, Event("attr_set", None, data))
+        return await self._once_durable(txn)
 
     @operation("events.append")
     async def append(
@@ -164,12 +171,12 @@ class ChangeOperations:
         self._queries.find(run_id)
         for event in checked:
             if event.type == "hook_received":
-                hook = self._ledger.get(Hook, str(event.subject))
-                await require_fit(self._ledger, self._check_type, hook, event.payload or b"")
-        checked = [await self._ledger.spill(run_id, event) for event in checked]
-        with self._ledger.change(run_id) as draft:
-            if expected_count not in (None, count := draft.run.event_count):
+                hook = self._records.get(Hook, str(event.subject))
+                await require_fit(self._records, self._check_type, hook, event.payload or b"")
+        checked = [await self._payloads.store(run_id, event) for event in checked]
+        with self._commits.transaction(run_id) as txn:
+            if expected_count not in (None, count := txn.run.event_count):
                 raise Conflict(f"run {run_id} has {count} events, not {expected_count}")
-            appended = [self._repeated(draft, one) or _append(draft, one) for one in checked]
-        await self._ledger.durable()
+            appended = [self._repeated(txn, one) or _append(txn, one) for one in checked]
+        await self._commits.durable()
         return {"items": [self._queries.show_event(run_id, event, False) for event in appended]}

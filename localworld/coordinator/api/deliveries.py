@@ -1,11 +1,13 @@
 """The queue, for callers: have a run advanced, or a step's next attempt made, at a given time."""
 
+from dataclasses import dataclass
 from typing import Annotated, NotRequired
 
 from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.commit.run_transaction import RunTransaction
 from localworld.errors import NotFound, Refused
 from localworld.ipc.frames import Message
@@ -21,17 +23,17 @@ class Wanted(TypedDict):
     idempotency_key: NotRequired[str | None]
 
 
-def _queue(draft: RunTransaction, wanted: Wanted) -> Delivery:
+def _queue(txn: RunTransaction, wanted: Wanted) -> Delivery:
     step_id, key = wanted.get("step_id"), wanted.get("idempotency_key")
-    if not draft.run.live:
-        raise Refused(f"run {draft.run_id} is already {draft.run.status}")
-    if step_id is not None and not draft.get(Step, draft.run_id, check_name("a step ID", step_id)):
-        raise NotFound(f"run {draft.run_id} has no step {step_id!r}")
+    if not txn.run.live:
+        raise Refused(f"run {txn.run_id} is already {txn.run.status}")
+    if step_id is not None and not txn.get(Step, txn.run_id, check_name("a step ID", step_id)):
+        raise NotFound(f"run {txn.run_id} has no step {step_id!r}")
     if key is not None:
-        held = draft.get(QueueKey, draft.run_id, check_name("an idempotency key", key))
-        if held and (pending := draft.get(Delivery, held.delivery_id)):
+        held = txn.get(QueueKey, txn.run_id, check_name("an idempotency key", key))
+        if held and (pending := txn.get(Delivery, held.delivery_id)):
             return pending
-    delivery = draft.deliver(
+    delivery = txn.deliver(
         DeliveryKind.WORKFLOW if step_id is None else DeliveryKind.STEP,
         subject=step_id,
         not_before=float(wanted.get("not_before") or 0),
@@ -39,13 +41,14 @@ def _queue(draft: RunTransaction, wanted: Wanted) -> Delivery:
         idempotency_key=key,
     )
     if key is not None:
-        draft.put(QueueKey(draft.run_id, key, delivery.id))
+        txn.put(QueueKey(txn.run_id, key, delivery.id))
     return delivery
 
 
+@dataclass(eq=False)
 class DeliveryOperations:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    _records: RecordCache
+    _commits: GroupCommit
 
     @operation("queue.queue")
     async def queue(
@@ -63,18 +66,18 @@ class DeliveryOperations:
     async def queue_batch(
         self, run_id: str, messages: Annotated[list[Wanted], Field(max_length=1000)]
     ) -> Message:
-        with self._ledger.change(check_name("a run ID", run_id)) as draft:
-            items = [vars(_queue(draft, wanted)).copy() for wanted in messages]
-        await self._ledger.durable()
+        with self._commits.transaction(check_name("a run ID", run_id)) as txn:
+            items = [vars(_queue(txn, wanted)).copy() for wanted in messages]
+        await self._commits.durable()
         return {"items": items}
 
     @operation("queue.cancel")
     async def cancel(self, id: str) -> Message:
-        delivery = self._ledger.get(Delivery, check_name("a message ID", id))
+        delivery = self._records.get(Delivery, check_name("a message ID", id))
         if delivery and not delivery.requested:
             raise Refused(f"run {delivery.run_id} needs this delivery; cancel the run instead")
         if delivery:
-            with self._ledger.change(delivery.run_id) as draft:
-                draft.finish(delivery)
-        await self._ledger.durable()
+            with self._commits.transaction(delivery.run_id) as txn:
+                txn.finish(delivery)
+        await self._commits.durable()
         return {"cancelled": delivery is not None}

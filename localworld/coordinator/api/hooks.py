@@ -2,8 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.backends.interface import Backend
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.large_payloads import LargePayloads
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.commit.waiters import Waiters, events_of
 from localworld.coordinator.workflows.hook_types import Check, require_fit
 from localworld.errors import HookNotFound, InvalidInput
@@ -17,25 +21,21 @@ from localworld.queries.runs import RunQueries
 _HOOKS_THAT_REMEMBER_KEYS = 8  # two for each continuation, so that a resent call finds its key
 
 
+@dataclass(eq=False)
 class HookOperations:
-    def __init__(
-        self,
-        ledger: Ledger,
-        queries: RunQueries,
-        waiters: Waiters,
-        check: Check,
-        inherited: Callable[[str], Awaitable[None]],
-    ) -> None:
-        self._ledger = ledger
-        self._queries = queries
-        self._waiters = waiters
-        self._check_type = check
-        self._inherited = inherited
+    _records: RecordCache
+    _commits: GroupCommit
+    _payloads: LargePayloads
+    _backend: Backend
+    _queries: RunQueries
+    _waiters: Waiters
+    _check_type: Check
+    _payloads_copied: Callable[[str], Awaitable[None]]
 
     def _live_hook(self, name: str) -> Hook:
-        token = self._ledger.get(Token, check_name("a token", name))
-        run = self._ledger.run(token.run_id) if token else None
-        hook = self._ledger.get(Hook, token.hook_id) if token else None
+        token = self._records.get(Token, check_name("a token", name))
+        run = self._records.run(token.run_id) if token else None
+        hook = self._records.get(Hook, token.hook_id) if token else None
         if not (token and run and hook):
             raise HookNotFound(f"no hook holds the token {name!r}")
         if not run.live:
@@ -60,9 +60,9 @@ class HookOperations:
         for _ in range(_HOOKS_THAT_REMEMBER_KEYS):
             if hook is None:
                 break
-            if receipt := self._ledger.get(Receipt, hook.run_id, f"{hook.id}:{key}"):
+            if receipt := self._records.get(Receipt, hook.run_id, f"{hook.id}:{key}"):
                 return receipt
-            hook = self._ledger.get(Hook, hook.follows) if hook.follows else None
+            hook = self._records.get(Hook, hook.follows) if hook.follows else None
         return None
 
     async def _receive(
@@ -71,16 +71,16 @@ class HookOperations:
         data = {} if key is None else {"key": check_name("a key", key)}
         while True:
             hook = find()
-            await self._inherited(hook.run_id)
-            await require_fit(self._ledger, self._check_type, hook, payload)
+            await self._payloads_copied(hook.run_id)
+            await require_fit(self._records, self._check_type, hook, payload)
             event = Event("hook_received", hook.id, data, payload)
-            event = await self._ledger.spill(hook.run_id, event)
-            with self._ledger.change(hook.run_id) as draft:
+            event = await self._payloads.store(hook.run_id, event)
+            with self._commits.transaction(hook.run_id) as txn:
                 if find().id != hook.id:  # the token changed hands meanwhile
                     continue
                 receipt = None if key is None else self._receipt(hook, key)
-                slot = receipt.slot if receipt else draft.append(event).slot
-            await self._ledger.durable()
+                slot = receipt.slot if receipt else txn.append(event).slot
+            await self._commits.durable()
             run_id = receipt.run_id if receipt else hook.run_id
             return hook, {"run_id": run_id, "slot": slot, "delivered": receipt is None}
 
@@ -102,12 +102,12 @@ class HookOperations:
             return refusal
         hook, received = await self._receive(lambda: self._webhook(token), request, key)
         manual = bool(hook.webhook and hook.webhook.get("manual"))
-        static = None if manual else self._ledger.event(hook.run_id, hook.slot).payload
+        static = None if manual else self._records.event(hook.run_id, hook.slot).payload
         return received | {"manual": manual, "response": static}
 
     @operation("webhooks.response")
     async def response(self, run_id: str, slot: int, timeout: Patience = 60) -> Message:
-        backend, deadline = self._ledger.backend, self._waiters.deadline(timeout)
+        backend, deadline = self._backend, self._waiters.deadline(timeout)
         seen = max(slot, 0)
         while True:
             run = self._queries.find(run_id)

@@ -1,5 +1,7 @@
 """Moving to new code. The old workers stay until new ones have shown that it loads."""
 
+from dataclasses import dataclass
+
 from localworld.coordinator import log
 from localworld.coordinator.queue.deliveries import DeliveryQueue
 from localworld.coordinator.steps.pool import Pool, PoolWorker
@@ -8,10 +10,10 @@ from localworld.queries.router import operation
 from localworld.workers.protocol import Role
 
 
+@dataclass(eq=False)
 class ReloadOperations:
-    def __init__(self, pool: Pool, queue: DeliveryQueue) -> None:
-        self._pool = pool
-        self._queue = queue
+    _pool: Pool
+    _queue: DeliveryQueue
 
     @operation("world.reload")
     async def reload(self) -> Message:

@@ -4,6 +4,7 @@ import inspect
 import types
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 from localworld.coordinator.commit.waiters import News
@@ -16,10 +17,12 @@ from localworld.queries.router import Router
 Reply = Callable[[Any, LocalWorldError | None], object]
 
 
+@dataclass(eq=False)
 class Requests:
-    def __init__(self, router: Router, tasks: Tasks) -> None:
-        self._router = router
-        self._tasks = tasks
+    _router: Router
+    _tasks: Tasks
+
+    def __post_init__(self) -> None:
         self._open: dict[Reply, Task] = {}
         self._waiting = 0  # of those that are `connected`
 

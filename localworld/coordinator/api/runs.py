@@ -2,11 +2,15 @@
 
 import secrets
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.large_payloads import LargePayloads
+from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit.run_locks import RunLocks
 from localworld.coordinator.commit.waiters import Waiters, end_of
 from localworld.coordinator.workflows.worker_link import WorkerLost, WorkflowLink
 from localworld.errors import InvalidInput, RunExists, WorkflowNotFound, rebuild
@@ -21,20 +25,16 @@ from localworld.units import seconds
 Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 
 
+@dataclass(eq=False)
 class RunOperations:
-    def __init__(
-        self,
-        ledger: Ledger,
-        queries: RunQueries,
-        waiters: Waiters,
-        link: WorkflowLink,
-        on_requested: Callable[[str], None],
-    ) -> None:
-        self._ledger = ledger
-        self._queries = queries
-        self._waiters = waiters
-        self._link = link
-        self._on_requested = on_requested
+    _records: RecordCache
+    _commits: GroupCommit
+    _locks: RunLocks
+    _payloads: LargePayloads
+    _queries: RunQueries
+    _waiters: Waiters
+    _link: WorkflowLink
+    _on_requested: Callable[[str], None]
 
     @operation("workflows.list")
     def list_workflows(self) -> Message:
@@ -59,31 +59,31 @@ class RunOperations:
             data["priority"] = priority
         wait = seconds("delay", delay or 0)
         question = {"op": "bind", "workflow": workflow, "args": args, "kwargs": kwargs}
-        self._ledger.lock(run_id)  # among many hosts, this also reads the run
-        run = None if id is None else self._ledger.run(run_id)
+        self._locks.lock(run_id)  # among many hosts, this also reads the run
+        run = None if id is None else self._records.run(run_id)
         if run is None:
             event = Event("run_created", None, data, (await self._bind(question))["input"])
-            event = await self._ledger.spill(run_id, event)
-            with self._ledger.change(run_id) as draft:
-                if created := not draft.exists:  # or else another request for this ID got ahead
-                    data["number"] = self._ledger.backend.next_run_number()
+            event = await self._payloads.store(run_id, event)
+            with self._commits.transaction(run_id) as txn:
+                if created := not txn.exists:  # or else another request for this ID got ahead
+                    data["number"] = self._commits.next_run_number()
                     if wait:
-                        data["start_at"] = draft.now + wait
+                        data["start_at"] = txn.now + wait
                     self._on_requested(run_id)
-                    draft.append(event)
-            run = draft.run
+                    txn.append(event)
+            run = txn.run
             if created:
-                await self._ledger.durable()
+                await self._commits.durable()
                 return self._queries.show_run(run) | {"created": True}
         await self._require_same(run, question)
         self._on_requested(run.root)
-        await self._ledger.durable()
+        await self._commits.durable()
         return self._queries.get_run(run_id, payloads=False) | {"created": False}
 
     async def _require_same(self, run: Run, question: Message) -> None:
         if run.workflow != question["workflow"]:
             raise RunExists(f"run {run.id!r} exists already, of the workflow {run.workflow!r}")
-        existing = self._ledger.event(run.id, 1).payload
+        existing = self._records.event(run.id, 1).payload
         if not (await self._bind(question | {"existing": existing}))["same"]:
             raise RunExists(f"run {run.id!r} exists already, with other input; choose another ID")
 

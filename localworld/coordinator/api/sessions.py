@@ -1,8 +1,12 @@
 """The web UI's sessions. Only those that were signed out of are stored."""
 
 import secrets
+from dataclasses import dataclass
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.backends.interface import Backend
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit.run_locks import RunLocks
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name
 from localworld.model.records import Note
@@ -16,22 +20,25 @@ _WORLD = ""  # in a run's place, for a change of notes alone
 _MARGIN_SECONDS = 7 * 86400  # for a host whose clock is behind
 
 
+@dataclass(eq=False)
 class SessionOperations:
-    def __init__(self, ledger: Ledger, clock: Clock) -> None:
-        self._ledger = ledger
-        self._clock = clock
+    _records: RecordCache
+    _commits: GroupCommit
+    _locks: RunLocks
+    _backend: Backend
+    _clock: Clock
 
     @operation("sessions.begin")
     async def begin(self) -> Message:
-        if (note := self._ledger.backend.get(Note, _NOTE)) is None:
+        if (note := self._backend.get(Note, _NOTE)) is None:
             if (note := self._locked()) is None:
                 self._put(note := Note(_NOTE, {"prefix": secrets.token_hex(8), "ended": {}}))
-            await self._ledger.durable()
+            await self._commits.durable()
         return {"id": note.value["prefix"] + secrets.token_hex(8)}
 
     @operation("sessions.get")
     def get(self, id: str) -> Message:
-        note = self._ledger.backend.get(Note, _NOTE)
+        note = self._backend.get(Note, _NOTE)
         ours = note is not None and id.startswith(note.value["prefix"])
         return {"ended": note is None or not ours or id in note.value["ended"]}
 
@@ -42,13 +49,13 @@ class SessionOperations:
             since = self._clock.now() - _MARGIN_SECONDS
             kept = {one: at for one, at in note.value["ended"].items() if at > since}
             self._put(Note(_NOTE, note.value | {"ended": kept | {id: expires_at}}))
-        await self._ledger.durable()
+        await self._commits.durable()
         return {}
 
     def _locked(self) -> Note | None:
-        self._ledger.lock(_NOTE, _WORLD)
-        return self._ledger.get(Note, _NOTE)
+        self._locks.lock(_NOTE, _WORLD)
+        return self._records.get(Note, _NOTE)
 
     def _put(self, note: Note) -> None:
-        with self._ledger.change(_WORLD) as draft:
-            draft.put(note)
+        with self._commits.transaction(_WORLD) as txn:
+            txn.put(note)

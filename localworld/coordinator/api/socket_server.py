@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from localworld.config import SOCKET_NAME
@@ -65,17 +66,19 @@ class _Caller:
         self._on_gone(self)
 
 
+@dataclass(eq=False)
 class SocketServer:
-    def __init__(self, reactor: Reactor, requests: Requests, dir_fd: int) -> None:
-        self._reactor = reactor
-        self._requests = requests
-        self._dir_fd = dir_fd
+    _reactor: Reactor
+    _requests: Requests
+    _dir_fd: int
+
+    def __post_init__(self) -> None:
         self._callers: set[_Caller] = set()
         self._unlink()  # we hold the flock, so whoever made it is dead
         self._socket = socket.socket(socket.AF_UNIX)
-        with socket_address(dir_fd, SOCKET_NAME) as address:
+        with socket_address(self._dir_fd, SOCKET_NAME) as address:
             self._socket.bind(address)
-        os.chmod(SOCKET_NAME, 0o600, dir_fd=dir_fd)
+        os.chmod(SOCKET_NAME, 0o600, dir_fd=self._dir_fd)
         self._socket.listen(_BACKLOG)
         self._socket.setblocking(False)
         self._listen()

@@ -1,72 +1,121 @@
 """When a host takes work from the shared queue: if it has room, and has heard of some."""
 
 import math
-from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
+from localworld.backends.sql.postgres.backend import PostgresBackend
+from localworld.backends.sql.postgres.lease import News
+from localworld.coordinator.assembly import Parts
 from localworld.coordinator.cluster.limits import SharedLimits
 from localworld.coordinator.cluster.queue import SharedQueue
-from localworld.coordinator.cluster.rounds import SharedLedger
-from localworld.coordinator.queue.deliveries import CHORES, IO_STEPS, STEPS, WORKFLOWS
-from localworld.coordinator.steps.attempts import StepAttempts
+from localworld.coordinator.cluster.rounds import Rounds
+from localworld.coordinator.queue.deliveries import INTERNAL, IO_STEPS, RESERVED, STEPS, WORKFLOWS
+from localworld.coordinator.steps import dispatch
+from localworld.coordinator.workflows import activations
 
-LANES = (CHORES, STEPS, IO_STEPS, WORKFLOWS)
+LANES = (INTERNAL, STEPS, IO_STEPS, WORKFLOWS)
+_PER_CLAIM = 50
+_PREFETCH_PAUSE_SECONDS = 0.1  # after a step that was claimed to be prefetched could not be
 
 
+@dataclass(eq=False)
 class Claiming:
-    def __init__(
-        self,
-        ledger: SharedLedger,
-        queue: SharedQueue,
-        limits: SharedLimits,
-        steps: StepAttempts,
-        room: Callable[[str], int],
-    ) -> None:
-        self._ledger = ledger
-        self._backend = ledger.backend
-        self._queue = queue
-        self._limits = limits
-        self._steps = steps
-        self._room = room
-        self.stocked = set(LANES)  # those that may have something to claim
-        self.due = 0.0  # of the first timer, or earlier
+    _backend: PostgresBackend
+    _rounds: Rounds
+    _queue: SharedQueue
+    _limits: SharedLimits
+    _parts: Parts
+
+    def __post_init__(self) -> None:
+        self._may_have_work = set(LANES)
+        self._due = 0.0  # of the first timer, or earlier
+        self._prefetch_paused_until = 0.0
 
     def look_everywhere(self) -> None:
-        self.stocked.update(LANES)
-        self.due = 0.0
+        self._may_have_work.update(LANES)
+        self._due = 0.0
         self._limits.lift(freed=True)
+
+    def on_news(self, news: list[News]) -> None:
+        for kind, value in news:
+            if kind == "work":
+                self._may_have_work.add(value)
+            elif kind == "due":
+                self._due = min(self._due, value)
+            elif kind in ("freed", "ended"):
+                self._may_have_work |= self._limits.lift(freed=True)
+            elif kind == "everything":
+                self.look_everywhere()
 
     def seconds_to_wait(self) -> float:
         clock = self._backend.clock
-        if any(self._room(lane) > 0 for lane in self.stocked):
+        if any(self._room(lane) > 0 for lane in self._may_have_work):
             return 0.0
         bars = min(self._limits.barred.values(), default=math.inf) - clock.monotonic()
-        return min(bars, self.due - clock.now())
+        return min(bars, self._due - clock.now())
 
-    def claim(self, roots: Collection[str] | None) -> None:
-        self.stocked |= self._limits.lift(freed=False)
-        if self.due <= self._backend.clock.now():
+    def claim(self) -> None:
+        self._may_have_work |= self._limits.lift(freed=False)
+        if self._due <= self._backend.clock.now():
             self._fire_timers()
         for lane in LANES:
-            if lane in self.stocked and (room := self._room(lane)) > 0:
-                self._ledger.lock()
-                self._ledger.begin()
+            if lane in self._may_have_work and (room := self._room(lane)) > 0:
+                self._rounds.lock()
+                self._parts.hosting.sync.request()
                 barred = [name for of, name in self._limits.barred if of == lane]
-                claimed = self._backend.claims.claim(lane, room, barred, roots)
+                claimed = self._backend.claims.claim(lane, room, barred, self._parts.requested)
                 if len(claimed) < room:
-                    self.stocked.discard(lane)
-                self._ledger.expect(delivery.run_id for delivery in claimed)
+                    self._may_have_work.discard(lane)
+                self._rounds.expect(delivery.run_id for delivery in claimed)
                 # After a lapsed lease, a step's result may still be on its way to storage.
-                recording = {one.delivery.id for one in self._steps.running.values() if one.seated}
+                running = self._parts.steps.running.values()
+                recording = {one.delivery.id for one in running if one.unrecorded_end}
                 for delivery in claimed:
                     self._queue.adopt(delivery)
                     if delivery.id in recording:
                         self._queue.withdraw(delivery.id)
 
+    def note_unplaced(self) -> None:
+        if self._queue.size(STEPS) and self._prefetch_room():
+            self._prefetch_paused_until = self._backend.clock.monotonic() + _PREFETCH_PAUSE_SECONDS
+
+    def _room(self, lane: str) -> int:
+        parts, queue = self._parts, self._queue
+        pool, steps = parts.pool, parts.steps
+        if lane == STEPS:
+            if queue.size(RESERVED):
+                return 0
+            free = min(len(pool.idle), pool.size - steps.taken_slots) - len(steps.prefetch)
+            return max(0, free) + (0 if queue.size(STEPS) else self._prefetch_room())
+        if lane == IO_STEPS:
+            return (
+                0 if queue.size(lane) else min(_PER_CLAIM, dispatch.MAX_IO_STEPS - steps.io_steps)
+            )
+        if lane == INTERNAL:
+            return _PER_CLAIM
+        return (
+            activations.AT_ONCE - len(parts.activations.active) if parts.hosting.link.member else 0
+        )
+
+    def _prefetch_room(self) -> int:
+        """None until half of the prefetched steps have gone, so that one claim brings many."""
+        steps, paused = (
+            self._parts.steps,
+            self._backend.clock.monotonic() < self._prefetch_paused_until,
+        )
+        if (
+            paused
+            or not self._parts.pool.isolated
+            or not (steps.prefetch or steps.runs_short_steps())
+        ):
+            return 0
+        return room if (room := steps.prefetch.room) >= len(steps.prefetch) else 0
+
     def _fire_timers(self) -> None:
         for run_id in self._backend.due_runs():
-            self._ledger.lock(run_id)
+            self._rounds.lock(run_id)
             self._backend.fire_timers(run_id)
-            self._ledger.announce(*(("work", lane) for lane in LANES))
-        self.stocked.update(LANES)  # one that fell due while it was being stored has no timer
+            self._rounds.announce(*(("work", lane) for lane in LANES))
+        self._may_have_work.update(LANES)  # one that fell due while it was stored has no timer
         due = self._backend.claims.next_due()
-        self.due = math.inf if due is None else due
+        self._due = math.inf if due is None else due

@@ -2,21 +2,21 @@
 
 import math
 
-from localworld.coordinator.cluster.rounds import SharedLedger
+from localworld.backends.sql.postgres.backend import PostgresBackend
+from localworld.backends.sql.postgres.lease import News
 from localworld.coordinator.queue.deliveries import UNWANTED
 from localworld.coordinator.queue.limits import Limits
 from localworld.model.records import Delivery
 
 
 class SharedLimits(Limits):
-    _ledger: SharedLedger
+    _backend: PostgresBackend
 
     def reset(self) -> None:
         super().reset()
         self.barred: dict[tuple[str, str], float] = {}  # by lane and name, until when
         self.unpublished = set(self._steps)  # the names whose places other hosts have not been told
         self._freed = set(self._steps)
-        self._ledger.before_commit = self._publish
 
     def holds_back(self, delivery: Delivery) -> bool:
         if not self.lock(delivery):
@@ -38,15 +38,13 @@ class SharedLimits(Limits):
             if not running:
                 self._freed.add(delivery.name)
 
-    def _publish(self) -> None:
-        """A step's start is in the same commit, under the lock of its limit."""
+    def publish(self) -> list[News]:
+        """Store how many steps run here, in the commit that starts one under its limit's lock."""
         while self.unpublished:
             name = self.unpublished.pop()
-            taken = len(self._steps[name])
-            self._ledger.backend.concurrency_counts.put(str(name), taken)
-            if name in self._freed:
-                self._ledger.announce(("freed", None))
-        self._freed.clear()
+            self._backend.concurrency_counts.put(str(name), len(self._steps[name]))
+        freed, self._freed = self._freed, set()
+        return [("freed", None)] if freed else []
 
     def lift(self, *, freed: bool) -> set[str]:
         """Drop the bars that are over, and give their lanes."""
@@ -63,5 +61,5 @@ class SharedLimits(Limits):
         return {lane for lane, _ in over}
 
     def _running_steps(self, delivery: Delivery) -> int:
-        elsewhere = self._ledger.backend.concurrency_counts.of_others(str(delivery.name))
+        elsewhere = self._backend.concurrency_counts.of_others(str(delivery.name))
         return elsewhere + super()._running_steps(delivery)

@@ -5,21 +5,20 @@ from collections.abc import Collection, Iterable
 from localworld.backends.interface import Commit
 from localworld.backends.sql.postgres.backend import PostgresBackend
 from localworld.coordinator.queue.deliveries import (
-    CHORES,
     CLOSING,
     DELAYED,
+    INTERNAL,
     IO_STEPS,
     STEPS,
     TOO_BIG,
     UNWANTED,
     WORKFLOWS,
     DeliveryQueue,
-    advances_workflow,
 )
 from localworld.model.records import Delivery
 
 # What is still in these at the end of a round has found no room here, and goes to any host.
-_SURPLUS = (STEPS, TOO_BIG, WORKFLOWS, CHORES, UNWANTED, CLOSING)
+_SURPLUS = (STEPS, TOO_BIG, WORKFLOWS, INTERNAL, UNWANTED, CLOSING)
 
 
 class SharedQueue(DeliveryQueue):
@@ -44,7 +43,7 @@ class SharedQueue(DeliveryQueue):
     def forget(self, run_id: str) -> None:
         """The run has ended on another host, which deleted its deliveries."""
         for delivery in super().of_run(run_id):
-            if not self.is_taken(delivery.id) and delivery.lane != CHORES:
+            if not self.is_taken(delivery.id) and delivery.lane != INTERNAL:
                 self._remove(delivery.id)
 
     def on_staged(self, commit: Commit) -> None:
@@ -55,6 +54,7 @@ class SharedQueue(DeliveryQueue):
                     self._remove(name)
                 elif name in self._deliveries or delivery.slot > commit.expected:
                     self._add(delivery)  # any other may be claimed by another host
+        self._resume_stalled(commit)
 
     def find(self, delivery_id: str) -> Delivery | None:
         if delivery_id in self.staged:
@@ -67,7 +67,9 @@ class SharedQueue(DeliveryQueue):
 
     def workflow_delivery(self, run_id: str) -> Delivery | None:
         own = super().workflow_delivery(run_id)
-        return own or next(filter(advances_workflow, self.of_run(run_id, WORKFLOWS)), None)
+        return own or next(
+            (one for one in self.of_run(run_id, WORKFLOWS) if one.advances_workflow), None
+        )
 
     def is_delivering(self, delivery_id: str) -> bool:
         return self.is_taken(delivery_id) or self._backend.claims.is_anothers(delivery_id)

@@ -18,15 +18,15 @@ _LOOK_SECONDS = 1.0  # for the host's death
 
 
 class RemoteQuestions:
-    def __init__(self, roster: HostRegistry, tasks: Tasks, waiters: Waiters, store: str) -> None:
-        self.roster = roster
+    def __init__(self, registry: HostRegistry, tasks: Tasks, waiters: Waiters, store: str) -> None:
+        self.registry = registry
         self._tasks = tasks
         self._waiters = waiters
         self._store = store
 
     def serving(self) -> list[str]:
         """At least one host."""
-        hosts = [host["id"] for host in self.roster.hosts() if not host["draining"]]
+        hosts = [host["id"] for host in self.registry.hosts() if not host["draining"]]
         if not hosts:
             raise Unavailable(
                 f"no host is serving {self._store}; "
@@ -36,10 +36,10 @@ class RemoteQuestions:
 
     async def ask(self, host: str, question: Message, patience: float) -> Message | None:
         """None if the host has gone, or does not answer in time."""
-        name, deadline = self.roster.ask(host, question), self._waiters.deadline(patience)
+        name, deadline = self.registry.ask(host, question), self._waiters.deadline(patience)
         while self._waiters.deadline(0) < deadline:
             await self._waiters.wait(self._waiters.deadline(_LOOK_SECONDS), ("answer", name))
-            if (answer := self.roster.take_answer(name)) is not None:
+            if (answer := self.registry.take_answer(name)) is not None:
                 return answer
             if host not in self.serving():
                 break
@@ -66,12 +66,12 @@ class RemoteQuestions:
 
     async def answer(self, name: str, work_out: Callable[[Message], Awaitable[Message]]) -> None:
         with suppress(Unavailable, WorkerLost):  # the client asks again
-            if question := self.roster.question(name):
+            if question := self.registry.question(name):
                 try:
                     answer = await work_out(question)
                 except LocalWorldError as error:
                     answer = {"error": describe(error)}
-                self.roster.answer(name, answer)
+                self.registry.answer(name, answer)
 
 
 class RemoteLink(WorkflowLink):
@@ -84,7 +84,7 @@ class RemoteLink(WorkflowLink):
         self.member = member
 
     def catalog(self) -> dict[str, Message]:
-        return {spec["name"]: spec for spec in self.questions.roster.workflows()}
+        return {spec["name"]: spec for spec in self.questions.registry.workflows()}
 
     async def attached(self) -> None:
         self.questions.serving()

@@ -1,10 +1,6 @@
 """The deliveries and token claims that follow from each event, in the same commit."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
+from localworld.coordinator.commit.run_transaction import Effects, RunTransaction
 from localworld.model import rules
 from localworld.model.events import TERMINAL, Event
 from localworld.model.records import (
@@ -18,89 +14,86 @@ from localworld.model.records import (
     Wait,
 )
 
-if TYPE_CHECKING:
-    from localworld.coordinator.commit.run_transaction import RunTransaction
+
+def _run_created(txn: RunTransaction, event: Event, _: None) -> None:
+    txn.wake(event.data.get("start_at", 0.0))
 
 
-def _run_created(draft: RunTransaction, event: Event, _: None) -> None:
-    draft.wake(event.data.get("start_at", 0.0))
-
-
-def _step_created(draft: RunTransaction, _: Event, step: Step) -> None:
+def _step_created(txn: RunTransaction, _: Event, step: Step) -> None:
     if step.delivery_id:
         about = {"subject": step.id, "name": step.name, "options": step.options}
-        draft.deliver(DeliveryKind.STEP, step.delivery_id, **about)
+        txn.deliver(DeliveryKind.STEP, step.delivery_id, **about)
 
 
-def _step_requeued(draft: RunTransaction, _: Event, step: Step) -> None:
-    draft.reschedule(step.delivery_id, not_before=step.retry_at or 0.0, attempts=step.attempt)
+def _step_requeued(txn: RunTransaction, _: Event, step: Step) -> None:
+    txn.reschedule(step.delivery_id, not_before=step.retry_at or 0.0, attempts=step.attempt)
 
 
-def _step_cancel_requested(draft: RunTransaction, _: Event, step: Step) -> None:
+def _step_cancel_requested(txn: RunTransaction, _: Event, step: Step) -> None:
     # One that a crash cut off is recorded as running, yet has no process to wait for.
-    cut_off = step.status is StepStatus.RUNNING and not draft.is_delivering(step.delivery_id)
+    cut_off = step.status is StepStatus.RUNNING and not txn.is_delivering(step.delivery_id)
     if step.status is StepStatus.PENDING or cut_off:
-        draft.add("step_cancelled", step.id)
+        txn.add("step_cancelled", step.id)
 
 
-def _step_settled(draft: RunTransaction, event: Event, step: Step) -> None:
-    _finish_delivery(draft, event, step)
-    if draft.run.stalled_step == step.id:
-        draft.add("run_resumed")
+def _step_settled(txn: RunTransaction, event: Event, step: Step) -> None:
+    _finish_delivery(txn, event, step)
+    if txn.run.stalled_step == step.id:
+        txn.add("run_resumed")
 
 
-def _wait_created(draft: RunTransaction, _: Event, wait: Wait) -> None:
+def _wait_created(txn: RunTransaction, _: Event, wait: Wait) -> None:
     if wait.delivery_id:
-        draft.deliver(DeliveryKind.WAIT, wait.delivery_id, subject=wait.id, not_before=wait.until)
+        txn.deliver(DeliveryKind.WAIT, wait.delivery_id, subject=wait.id, not_before=wait.until)
 
 
-def _finish_delivery(draft: RunTransaction, _: Event, subject: Step | Wait) -> None:
+def _finish_delivery(txn: RunTransaction, _: Event, subject: Step | Wait) -> None:
     if subject.delivery_id:
-        draft.delete(Delivery, subject.delivery_id)
+        txn.delete(Delivery, subject.delivery_id)
 
 
-def _run_started(draft: RunTransaction, event: Event, _: None) -> None:
+def _run_started(txn: RunTransaction, event: Event, _: None) -> None:
     if "deadline" in event.data:
         options = {"timeout": event.data["timeout"]}
-        draft.deliver(DeliveryKind.TIMEOUT, not_before=event.data["deadline"], options=options)
+        txn.deliver(DeliveryKind.TIMEOUT, not_before=event.data["deadline"], options=options)
 
 
-def _run_ended(draft: RunTransaction, event: Event, _: None) -> None:
-    run = draft.run
+def _run_ended(txn: RunTransaction, event: Event, _: None) -> None:
+    run = txn.run
     for hook_id in run.hooks:
-        if (hook := draft.get(Hook, hook_id)) and hook.retain_until is None:
-            _free_token(draft, event, hook)
+        if (hook := txn.get(Hook, hook_id)) and hook.retain_until is None:
+            _free_token(txn, event, hook)
     if run.children_awaited:
-        draft.deliver(DeliveryKind.CANCEL_CHILD)
+        txn.deliver(DeliveryKind.CANCEL_CHILD)
     if run.watchers and run.continued_as is None:
-        draft.deliver(DeliveryKind.REPORT)
+        txn.deliver(DeliveryKind.REPORT)
 
 
-def _hook_created(draft: RunTransaction, _: Event, hook: Hook) -> None:
-    draft.put(Token(draft.run_id, hook.token, hook.id, hook.retain_until))
+def _hook_created(txn: RunTransaction, _: Event, hook: Hook) -> None:
+    txn.put(Token(txn.run_id, hook.token, hook.id, hook.retain_until))
 
 
-def _hook_received(draft: RunTransaction, event: Event, _: Hook) -> None:
-    if receipt := rules.receipt_of(draft.run_id, event):
-        draft.put(receipt)
+def _hook_received(txn: RunTransaction, event: Event, _: Hook) -> None:
+    if receipt := rules.receipt_of(txn.run_id, event):
+        txn.put(receipt)
 
 
-def _free_token(draft: RunTransaction, _: Event, hook: Hook) -> None:
-    if (token := draft.get(Token, hook.token)) and token.hook_id == hook.id:
-        draft.delete(Token, hook.token)
+def _free_token(txn: RunTransaction, _: Event, hook: Hook) -> None:
+    if (token := txn.get(Token, hook.token)) and token.hook_id == hook.id:
+        txn.delete(Token, hook.token)
 
 
-def _child_created(draft: RunTransaction, event: Event, child: Child) -> None:
+def _child_created(txn: RunTransaction, event: Event, child: Child) -> None:
     if not event.data.get("reused"):
-        draft.deliver(DeliveryKind.START_CHILD, subject=child.id)
+        txn.deliver(DeliveryKind.START_CHILD, subject=child.id)
 
 
-def _child_cancel_requested(draft: RunTransaction, _: Event, child: Child) -> None:
+def _child_cancel_requested(txn: RunTransaction, _: Event, child: Child) -> None:
     if child.ended_at is None:
-        draft.deliver(DeliveryKind.CANCEL_CHILD, subject=child.id)
+        txn.deliver(DeliveryKind.CANCEL_CHILD, subject=child.id)
 
 
-EFFECTS: dict[str, Callable[[RunTransaction, Event, Any], None]] = {
+EFFECTS: Effects = {
     "run_created": _run_created,
     "run_started": _run_started,
     **dict.fromkeys(TERMINAL, _run_ended),

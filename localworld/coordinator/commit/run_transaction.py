@@ -1,13 +1,14 @@
 """One change to one run while it is being made: events, and all that follows from them."""
 
-from typing import Any, Protocol, TypeVar, cast
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, cast
 
-from localworld.backends.interface import Commit
-from localworld.coordinator.commit.event_effects import EFFECTS
-from localworld.coordinator.queue.deliveries import DeliveryQueue, advances_workflow, stalled_lane
+from localworld.backends.interface import Commit, R
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.errors import RunNotFound
 from localworld.model import rules
 from localworld.model.events import TERMINAL, WAKING, Event
+from localworld.model.ids import Ids
 from localworld.model.records import (
     Delivery,
     DeliveryKind,
@@ -18,25 +19,43 @@ from localworld.model.records import (
     evolve,
 )
 
-R = TypeVar("R", bound=Record)
 _SCHEDULING = {"step_created", "wait_created"}
 
 
-class Records(Protocol):
-    def get(self, kind: type[R], *key: str) -> R | None: ...
+class QueuedDeliveries(Protocol):
+    """What a transaction reads of the queue."""
+
+    ids: Ids
+
+    def of_run(self, run_id: str) -> list[Delivery]: ...
+
+    def workflow_delivery(self, run_id: str) -> Delivery | None: ...
+
+    def is_delivering(self, delivery_id: str) -> bool: ...
+
+
+Effects = Mapping[str, Callable[["RunTransaction", Event, Any], None]]  # by the event's type
 
 
 class RunTransaction:
+    """Nothing outside it changes until it is staged."""
+
     def __init__(
-        self, run_id: str, run: Run | None, records: Records, queue: DeliveryQueue, now: float
+        self,
+        run_id: str,
+        records: RecordCache,
+        queue: QueuedDeliveries,
+        effects: Effects,
+        now: float,
     ) -> None:
+        run = records.run(run_id)
+        self.once_staged: list[Callable[[], object]] = []
+        self._effects = effects
         self.run_id = run_id
         self.now = now
         self.commit = Commit(run_id, run.event_count if run else 0)
-        self.preceded_by: RunTransaction | None = (
-            None  # another run's draft, committed with this one
-        )
-        self.patient = False  # its sync may wait while the workers have other steps to go on with
+        self.preceded_by: RunTransaction | None = None  # another run's, committed with it
+        self.deferrable = False  # its sync may wait while workers have prefetched steps
         self._run = run
         self._records = records
         self._queue = queue
@@ -88,11 +107,9 @@ class RunTransaction:
             self.put(subject)
         if event.type in WAKING:
             self.wake()
-        if event.type == "run_resumed":
-            self._queue.bring_back(stalled_lane(self.run_id))
-        elif event.type in TERMINAL:
+        if event.type in TERMINAL:
             self._drop_deliveries()
-        if follow := EFFECTS.get(event.type):
+        if follow := self._effects.get(event.type):
             follow(self, event, subject)
         return event
 
@@ -112,7 +129,7 @@ class RunTransaction:
         self.delete(Delivery, delivery.id)
         if delivery.idempotency_key is not None:
             self.delete(QueueKey, self.run_id, delivery.idempotency_key)
-        if advances_workflow(delivery):
+        if delivery.advances_workflow:
             self._woken = False
 
     def reschedule(self, delivery_id: str | None, **changes: Any) -> None:

@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from itertools import accumulate
 
-from localworld.backends.interface import Commit
+from localworld.backends.interface import Backend, Commit
 from localworld.config import Config
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.metrics.host import DiskUsage, WorkerLoad
 from localworld.coordinator.metrics.queue_depth import DepthHistory, lag_seconds
 from localworld.coordinator.queue.deliveries import DeliveryQueue
@@ -51,11 +51,16 @@ class MetricCounters:
     """A commit costs a few additions. All else is measured when it is asked for."""
 
     def __init__(
-        self, config: Config, clock: Clock, ledger: Ledger, queue: DeliveryQueue, pool: Pool
+        self,
+        config: Config,
+        clock: Clock,
+        records: RecordCache,
+        backend: Backend,
+        queue: DeliveryQueue,
+        pool: Pool,
     ) -> None:
         self._clock = clock
-        self._ledger = ledger
-        self._queue = queue
+        self._records, self._backend, self._queue = records, backend, queue
         self._started_at = clock.now()
         self._runs = _Counts(*RUN_EVENTS)
         self._steps = _Counts(*_OF_STEPS.values(), *KILLS.values())
@@ -79,7 +84,7 @@ class MetricCounters:
             elif commit.run and (what := _OF_RUNS.get(event.type)):
                 self._runs.of(commit.run.workflow)[what] += 1
 
-    def on_flush(self, seconds: float, *, failed: bool) -> None:
+    def on_sync(self, seconds: float, *, failed: bool) -> None:
         self._commits[bisect_left(_COMMIT_BOUNDS_SECONDS, seconds)] += 1
         self._commit_seconds += seconds
         self._commit_failures += failed
@@ -101,7 +106,9 @@ class MetricCounters:
             },
             "checkpoint_backlog_bytes": self._disk.journal_bytes(),
             "queue": depth,
-            "queue_lag_seconds": lag_seconds(self._ledger, self._queue, self._clock.now()),
+            "queue_lag_seconds": lag_seconds(
+                self._records, self._backend, self._queue, self._clock.now()
+            ),
             "workers": self._workers.read(),
             "history": self.depth.read(),
             "disk": self._disk.space(),

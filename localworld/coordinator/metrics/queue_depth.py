@@ -3,9 +3,11 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.backends.interface import Backend
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.queue.deliveries import (
     IO_STEPS,
     RESERVED,
@@ -27,12 +29,14 @@ SAMPLE_SECONDS = 5.0
 MOST_SAMPLES = 2 * int(HISTORY_SECONDS / SAMPLE_SECONDS) + 2
 
 
+@dataclass(eq=False)
 class DepthHistory:
     """Each sample holds until the next one. It has no timer, so an idle World stays idle."""
 
-    def __init__(self, queue: DeliveryQueue, clock: Clock) -> None:
-        self._queue = queue
-        self._clock = clock
+    _queue: DeliveryQueue
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self._samples: deque[tuple[float, dict[str, int]]] = deque(maxlen=MOST_SAMPLES)
         self._due = 0.0
 
@@ -62,21 +66,21 @@ class DepthHistory:
         return [{"at": max(at, start) + offset, **depth} for at, depth in samples]
 
 
-def lag_seconds(ledger: Ledger, queue: DeliveryQueue, now: float) -> float:
+def lag_seconds(records: RecordCache, backend: Backend, queue: DeliveryQueue, now: float) -> float:
     """The longest wait so far among the deliveries that are next in their lanes."""
     since = now
-    for delivery in _next_in_line(ledger, queue):
+    for delivery in _next_in_line(backend, queue):
         with suppress(CorruptRecord):  # delivering it names the damage
-            run = ledger.run(delivery.run_id)
+            run = records.run(delivery.run_id)
             if run and 0 < delivery.slot <= run.event_count:
-                cause = ledger.events(run.id, delivery.slot, delivery.slot)[0]
+                cause = records.events(run.id, delivery.slot, delivery.slot)[0]
                 since = min(since, max(cause.at, delivery.not_before))
     return now - since
 
 
-def _next_in_line(ledger: Ledger, queue: DeliveryQueue) -> Iterator[Delivery]:
+def _next_in_line(backend: Backend, queue: DeliveryQueue) -> Iterator[Delivery]:
     yield from filter(None, map(queue.first, (STEPS, IO_STEPS, RESERVED, TOO_BIG, WORKFLOWS)))
-    if hasattr(ledger.backend, "claims"):  # among many hosts, waiting work is in no host's queue
-        claims = cast("PostgresBackend", ledger.backend).claims
+    if hasattr(backend, "claims"):  # among many hosts, waiting work is in no host's queue
+        claims = cast("PostgresBackend", backend).claims
         for lane in (STEPS, IO_STEPS, WORKFLOWS):
             yield from claims.next_unclaimed(lane)

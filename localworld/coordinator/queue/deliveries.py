@@ -7,27 +7,21 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 
 from localworld.backends.interface import Commit
 from localworld.coordinator.queue.timer_heap import TimerHeap
-from localworld.model.events import DEFAULT_BACKOFF_SECONDS
 from localworld.model.ids import Ids
-from localworld.model.records import CHORES as CHORES
+from localworld.model.records import INTERNAL as INTERNAL
 from localworld.model.records import IO_STEPS as IO_STEPS
 from localworld.model.records import STEPS as STEPS
 from localworld.model.records import WORKFLOWS as WORKFLOWS
-from localworld.model.records import Delivery, DeliveryKind
+from localworld.model.records import Delivery
 from localworld.system.clock import Clock
 
 # A lane holds deliveries in order. Any other hashable names a lane of ones that are set aside.
 RESERVED = "reserved"  # the step that the pool is making room for
 TOO_BIG = "too big"  # those that do not fit beside it
-READY = (STEPS, IO_STEPS, RESERVED, TOO_BIG, WORKFLOWS, CHORES)
+READY = (STEPS, IO_STEPS, RESERVED, TOO_BIG, WORKFLOWS, INTERNAL)
 DELAYED = "delayed"
 UNWANTED = "unwanted"
 CLOSING = "closing"
-
-
-def backoff(failures: int, bounds: Iterable[float] = DEFAULT_BACKOFF_SECONDS) -> float:
-    first, longest = bounds
-    return min(longest, first * 2.0 ** min(failures - 1, 100))
 
 
 def stalled_lane(run_id: str) -> Hashable:
@@ -42,12 +36,8 @@ def gathering_lane(run_id: str) -> Hashable:
     return ("gathering", run_id)
 
 
-def inheriting_lane(run_id: str) -> Hashable:
-    return ("inheriting", run_id)
-
-
-def advances_workflow(delivery: Delivery) -> bool:
-    return delivery.kind is DeliveryKind.WORKFLOW and not delivery.requested
+def reusing_lane(run_id: str) -> Hashable:
+    return ("reusing", run_id)
 
 
 class DeliveryQueue:
@@ -76,6 +66,12 @@ class DeliveryQueue:
                     self._add(record)
                 else:
                     self._remove(key[0])
+        self._resume_stalled(commit)
+
+    def _resume_stalled(self, commit: Commit) -> None:
+        for event in commit.events:
+            if event.type == "run_resumed":
+                self.bring_back(stalled_lane(commit.run_id))
 
     def get(self, delivery_id: str) -> Delivery | None:
         return self._deliveries.get(delivery_id)
@@ -161,7 +157,7 @@ class DeliveryQueue:
     def _add(self, delivery: Delivery) -> None:
         self._deliveries[delivery.id] = delivery
         self._of_run.setdefault(delivery.run_id, {})[delivery.id] = None
-        if advances_workflow(delivery):
+        if delivery.advances_workflow:
             self._workflow_of_run[delivery.run_id] = delivery.id
         if delivery.not_before and delivery.not_before > self._clock.now():
             self._enter_lane(delivery.id, DELAYED, delivery.not_before)

@@ -1,14 +1,15 @@
 """Limits that hold across runs: the concurrency of steps and workflows, and the rate of steps."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 
-from localworld.backends.interface import Commit, RunFilter
+from localworld.backends.interface import Backend, Commit, RunFilter
 from localworld.coordinator import log
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit.run_locks import RunLocks
 from localworld.coordinator.commit.run_transaction import RunTransaction
 from localworld.coordinator.queue.deliveries import DeliveryQueue
-from localworld.coordinator.workflows.worker_link import WorkflowLink
 from localworld.errors import LocalWorldError
 from localworld.model.records import Delivery, DeliveryKind, Note, RunStatus, Step, evolve
 from localworld.system.clock import Clock
@@ -17,28 +18,25 @@ _RATE_BUCKETS = 64  # starts within this fraction of the window are stored as on
 _RUNS_PER_PAGE = 1000
 
 
+@dataclass(eq=False)
 class Limits:
     """A delivery that must wait is set aside in a lane for its name, and let out in turn."""
 
-    def __init__(
-        self, ledger: Ledger, queue: DeliveryQueue, link: WorkflowLink, clock: Clock
-    ) -> None:
-        self._ledger = ledger
-        self._queue = queue
-        self._link = link
-        self._clock = clock
+    _records: RecordCache
+    _locks: RunLocks
+    _backend: Backend
+    _queue: DeliveryQueue
+    of_workflow: Callable[[str], int | None]  # its concurrency
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self._steps: dict[str | None, set[str]] = {}  # by name, the deliveries that are running
         self.reset()
         self._let_out: dict[Hashable, str] = {}  # by lane, the delivery that is on its way
-        ledger.on_staged.append(self._on_staged)
 
     def reset(self) -> None:
         """Count again from storage."""
         self._runs: dict[str | None, set[str]] = {}  # by workflow, those started and live
-
-    def of_workflow(self, name: str) -> int | None:
-        limit: int | None = self._link.workflows.get(name, {}).get("concurrency")
-        return limit
 
     def full(self, workflow: str) -> set[str]:
         """The runs that fill the workflow's concurrency; none if another could start."""
@@ -49,9 +47,9 @@ class Limits:
         """Whether a limit applies. If so, no other host counts against it until the commit."""
         options: Mapping[str, object] = delivery.options or {}
         if delivery.kind is DeliveryKind.WORKFLOW:
-            options = self._link.workflows.get(str(delivery.name), {})
+            options = {"concurrency": self.of_workflow(str(delivery.name))}
         if limited := bool(options.get("concurrency") or options.get("rate")):
-            self._ledger.lock(delivery.run_id, f"\n{delivery.kind}:{delivery.name}")
+            self._locks.lock(delivery.run_id, f"\n{delivery.kind}:{delivery.name}")
         return limited
 
     def holds_back(self, delivery: Delivery) -> bool:
@@ -95,14 +93,14 @@ class Limits:
                     queue.take(lane)
                     queue.put_back(first.id, wait)
 
-    def step_starts(self, draft: RunTransaction, delivery: Delivery) -> None:
+    def step_starts(self, txn: RunTransaction, delivery: Delivery) -> None:
         if rate := (delivery.options or {}).get("rate"):
             starts = self._recent_starts(delivery, rate[1])
             bucket = rate[1] / _RATE_BUCKETS
             count = 1
-            if starts and starts[-1][0] // bucket == draft.now // bucket:
+            if starts and starts[-1][0] // bucket == txn.now // bucket:
                 count += int(starts.pop()[1])
-            draft.put(Note(f"rate:{delivery.name}", {"starts": [*starts, [draft.now, count]]}))
+            txn.put(Note(f"rate:{delivery.name}", {"starts": [*starts, [txn.now, count]]}))
 
     def step_runs(self, delivery: Delivery, running: bool) -> None:
         if "concurrency" in (delivery.options or {}):
@@ -111,7 +109,7 @@ class Limits:
 
     def _is_cancelled(self, delivery: Delivery) -> bool:
         """A crash came between the request and the step's end, which is all that is left to do."""
-        step = delivery.subject and self._ledger.get(Step, delivery.run_id, delivery.subject)
+        step = delivery.subject and self._records.get(Step, delivery.run_id, delivery.subject)
         return bool(step and step.cancel_requested)
 
     def _seconds_to_wait(self, delivery: Delivery) -> float:
@@ -130,7 +128,7 @@ class Limits:
         return 0.0
 
     def _recent_starts(self, delivery: Delivery, window: float) -> list[list[float]]:
-        note, now = self._ledger.get(Note, f"rate:{delivery.name}"), self._clock.now()
+        note, now = self._records.get(Note, f"rate:{delivery.name}"), self._clock.now()
         # A start far in the future means that the clock was set back, and must not bar the way.
         return [one for one in (note.value["starts"] if note else ()) if abs(now - one[0]) < window]
 
@@ -147,15 +145,15 @@ class Limits:
         names: set[str] = set()
         after = None
         while True:
-            runs, after = self._ledger.backend.runs(where, after, _RUNS_PER_PAGE, descending=False)
+            runs, after = self._backend.runs(where, after, _RUNS_PER_PAGE, descending=False)
             names.update(run.id for run in runs if run.started_at is not None)
             if after is None:
                 break
-        for run in self._ledger.staged_runs():
+        for run in self._records.staged_runs():
             if run.workflow == workflow:
                 names.add(run.id) if run.live and run.started_at else names.discard(run.id)
         return names
 
-    def _on_staged(self, commit: Commit) -> None:
+    def on_staged(self, commit: Commit) -> None:
         if (run := commit.run) and (names := self._runs.get(run.workflow)) is not None:
             names.add(run.id) if run.live and run.started_at else names.discard(run.id)

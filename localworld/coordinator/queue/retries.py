@@ -1,33 +1,53 @@
-"""What becomes of a delivery that could not be made."""
+"""When a failed step or delivery is tried again, and what becomes of one that keeps failing."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 from localworld.coordinator import log
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
 from localworld.coordinator.commit.run_transaction import RunTransaction
-from localworld.coordinator.queue.deliveries import DeliveryQueue, backoff, stalled_lane
+from localworld.coordinator.queue.deliveries import DeliveryQueue, stalled_lane
 from localworld.errors import LocalWorldError, Unavailable
-from localworld.model.records import Delivery, DeliveryKind, RunStatus
+from localworld.model.events import DEFAULT_BACKOFF_SECONDS, DEFAULT_RETRIES
+from localworld.model.records import Delivery, DeliveryKind, RunStatus, Step
+from localworld.units import LONGEST_SECONDS
 
 _MAX_ATTEMPTS = 5
 
 
-def stall(draft: RunTransaction, queue: DeliveryQueue, delivery: Delivery, reason: str) -> None:
+def backoff(failures: int, bounds: Iterable[float] = DEFAULT_BACKOFF_SECONDS) -> float:
+    first, longest = bounds
+    return min(longest, first * 2.0 ** min(failures - 1, 100))
+
+
+def next_attempt_at(step: Step, now: float, asked_for: float | None) -> float | None:
+    """None if the attempt that has just failed was the last. The step may ask for its delay."""
+    if step.attempt > step.options.get("retries", DEFAULT_RETRIES):
+        return None
+    usual = backoff(step.attempt, step.options.get("backoff", DEFAULT_BACKOFF_SECONDS))
+    return now + min(usual if asked_for is None else asked_for, LONGEST_SECONDS)
+
+
+def stall(txn: RunTransaction, queue: DeliveryQueue, delivery: Delivery, reason: str) -> None:
     """Set the delivery aside until there is new code. It stays stored, so a restart tries again."""
-    if not draft.live:
-        return draft.finish(delivery)
+    if not txn.live:
+        return txn.finish(delivery)
     if delivery.kind is DeliveryKind.STEP:
-        if draft.run.status is not RunStatus.STALLED:
-            draft.add("run_stalled", reason=reason, step_id=delivery.subject)
-    elif draft.run.stall_reason != reason:
-        draft.add("run_stalled", reason=reason)
-    return queue.set_aside(delivery.id, stalled_lane(draft.run_id))
+        if txn.run.status is not RunStatus.STALLED:
+            txn.add("run_stalled", reason=reason, step_id=delivery.subject)
+    elif txn.run.stall_reason != reason:
+        txn.add("run_stalled", reason=reason)
+    return txn.once_staged.append(partial(queue.set_aside, delivery.id, stalled_lane(txn.run_id)))
 
 
+@dataclass(eq=False)
 class DeliveryRetries:
-    def __init__(self, ledger: Ledger, queue: DeliveryQueue) -> None:
-        self._ledger = ledger
-        self._queue = queue
+    _commits: GroupCommit
+    _queue: DeliveryQueue
+
+    def __post_init__(self) -> None:
         self._unrecorded: dict[str, int] = {}
 
     def retry(self, delivery: Delivery, error: LocalWorldError) -> None:
@@ -38,12 +58,12 @@ class DeliveryRetries:
         if attempts == 1 or attempts >= _MAX_ATTEMPTS:
             log.warn(log.Source(delivery.run_id), f"cannot go on: {error}")
         with suppress(LocalWorldError):
-            with self._ledger.change(delivery.run_id) as draft:
-                if draft.live and attempts >= _MAX_ATTEMPTS and not isinstance(error, Unavailable):
-                    stall(draft, self._queue, delivery, str(error))
+            with self._commits.transaction(delivery.run_id) as txn:
+                if txn.live and attempts >= _MAX_ATTEMPTS and not isinstance(error, Unavailable):
+                    stall(txn, self._queue, delivery, str(error))
                 else:
-                    due = draft.now + backoff(attempts)
-                    draft.reschedule(delivery.id, attempts=attempts, not_before=due)
+                    due = txn.now + backoff(attempts)
+                    txn.reschedule(delivery.id, attempts=attempts, not_before=due)
             return
         # The run's own record is what cannot be read.
         self._unrecorded[delivery.id] = attempts

@@ -5,12 +5,13 @@ Runs must be judged in the order of their numbers: one that stays holds those th
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 
 from localworld.backends.interface import Backend, Relink
-from localworld.coordinator.workflows.commands import holds
 from localworld.model import rules
 from localworld.model.records import Hook, Run, RunStatus, Token
+from localworld.model.rules import holds
 
 LINKS_PER_BATCH = 50
 
@@ -24,46 +25,48 @@ class Reason(StrEnum):
     CONTINUATION = "continuation"
 
 
+@dataclass(eq=False)
 class RetentionPolicy:
-    def __init__(
-        self, backend: Backend, has_deliveries: Callable[[str], bool], now: float, cutoff: float
-    ) -> None:
+    _backend: Backend
+    _has_deliveries: Callable[[str], bool]
+    _now: float
+    _cutoff: float
+
+    def __post_init__(self) -> None:
         self.spared: Counter[Reason] = Counter()
-        self._backend = backend
-        self._has_deliveries = has_deliveries
-        self._now = now
-        self._cutoff = cutoff
         self._held: dict[str, Reason] = {}
-        self._as_if: dict[str, Run | None] = {}  # what storage would give after the verdicts
-        self._doomed: list[Run] = []
-        self._reprieved: set[str] = set()
+        self._after_removal: dict[
+            str, Run | None
+        ] = {}  # what storage would give after the verdicts
+        self._to_remove: list[Run] = []
+        self._kept: set[str] = set()
         self._relinks: dict[str, Relink] = {}
 
     def take(self, *, dry_run: bool) -> tuple[list[Run], list[Relink]]:
         """Act on them before anything else changes."""
-        verdicts = self._doomed, list(self._relinks.values())
-        self._doomed, self._relinks = [], {}
+        verdicts = self._to_remove, list(self._relinks.values())
+        self._to_remove, self._relinks = [], {}
         if not dry_run:
-            self._as_if.clear()
+            self._after_removal.clear()
         return verdicts
 
-    def reprieve(self, runs: list[Run]) -> None:
+    def keep_after_all(self, runs: list[Run]) -> None:
         """They were not removed after all, so they stay and hold those that they lead to."""
         for run in runs:
-            self._reprieved.add(run.id)
+            self._kept.add(run.id)
             self._hold_successors(run)
 
-    def judge(self, run_id: str) -> bool:
+    def decide(self, run_id: str) -> bool:
         """False if the batch is full, and this run is to be judged again in the next."""
         run = stored = self._run(run_id)
         if run is None:
             return True
         while (link := self._later(run, run.continued_as)) and self._is_spent_link(link):
-            if len(self._doomed) >= LINKS_PER_BATCH:
+            if len(self._to_remove) >= LINKS_PER_BATCH:
                 return False
-            self._doom(link)
+            self._remove(link)
             self._relinks[run.id] = rules.relinked(run, str(link.continued_as), self._now)
-            run = self._as_if[run.id] = self._relinks[run.id][0]
+            run = self._after_removal[run.id] = self._relinks[run.id][0]
         held = self._held.pop(run.id, None)
         reason = (self._reason(run) or held) if self._expired(run) else None
         if link and (link.continued_as or not self._expired(link) or self._reason(link)):
@@ -71,7 +74,7 @@ class RetentionPolicy:
         if self._expired(run) and reason is None:
             self._relinks.pop(run.id, None)
             for each in filter(None, (stored, link)):  # as storage has it, without that relink
-                self._doom(each)
+                self._remove(each)
             return True
         if run.live and run.created_at <= self._cutoff:
             self.spared[Reason.LIVE] += 1
@@ -86,12 +89,16 @@ class RetentionPolicy:
         if run.retried_as:
             self._held[run.retried_as] = Reason.RETRY
 
-    def _doom(self, run: Run) -> None:
-        self._doomed.append(run)
-        self._as_if[run.id] = None
+    def _remove(self, run: Run) -> None:
+        self._to_remove.append(run)
+        self._after_removal[run.id] = None
 
     def _run(self, run_id: str) -> Run | None:
-        return self._as_if[run_id] if run_id in self._as_if else self._backend.run(run_id)
+        return (
+            self._after_removal[run_id]
+            if run_id in self._after_removal
+            else self._backend.run(run_id)
+        )
 
     def _later(self, run: Run, run_id: str | None) -> Run | None:
         later = self._run(run_id) if run_id else None
@@ -105,7 +112,7 @@ class RetentionPolicy:
         return bool(run.continued_as) and self._expired(run) and not self._own_reason(run)
 
     def _own_reason(self, run: Run) -> Reason | None:
-        if run.id in self._reprieved:  # only a later link is judged a second time
+        if run.id in self._kept:  # only a later link is judged a second time
             return Reason.CONTINUATION
         if self._has_deliveries(run.id):
             return Reason.DELIVERIES

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
+from localworld.backends.interface import Backend
 from localworld.coordinator import log
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit.sync_policy import SyncPolicy
 from localworld.coordinator.queue.deliveries import DeliveryQueue
 from localworld.coordinator.retention.sweep import Sweep, erasing
 from localworld.coordinator.tasks import Tasks
@@ -26,28 +30,23 @@ _LOW_SHARE = 0.05
 _LOW_AT_MOST_BYTES = 5 << 30
 
 
+@dataclass(eq=False)
 class Retention:
-    def __init__(
-        self,
-        retain: Duration | None,
-        ledger: Ledger,
-        queue: DeliveryQueue,
-        tasks: Tasks,
-        clock: Clock,
-        flush: Callable[[], None],
-    ) -> None:
-        self._retain = None if retain is None else seconds("retain", retain)
-        self._ledger = ledger
-        self._backend = ledger.backend
-        self._queue = queue
-        self._tasks = tasks
-        self._clock = clock
-        self._flush = flush
-        self._look_at = self._warn_at = -math.inf
-        ledger.on_durable.append(self._watch_space)
+    _retain: Duration | None
+    _records: RecordCache
+    _commits: GroupCommit
+    _backend: Backend
+    _sync: SyncPolicy
+    _queue: DeliveryQueue
+    _tasks: Tasks
+    _clock: Clock
+    _sync_now: Callable[[], None]
+    _look_at: float = -math.inf
+    _warn_at: float = -math.inf
 
     def start(self, *, sweeps: bool) -> None:
-        self._tasks.spawn(self._keep_pruning(self._retain if sweeps else None))
+        retain = seconds("retain", self._retain) if sweeps and self._retain is not None else None
+        self._tasks.spawn(self._keep_pruning(retain))
 
     @operation("world.prune")
     async def prune(
@@ -64,16 +63,16 @@ class Retention:
     async def _work_through(self, batches: Iterator[None]) -> None:
         """A batch goes straight to the backend, so nothing may be staged or cached around it."""
         while True:
-            self._flush()
-            if self._ledger.refusal:
-                raise Unavailable(str(self._ledger.refusal))
+            self._sync_now()
+            if self._commits.refusal:
+                raise Unavailable(str(self._commits.refusal))
             try:
                 next(batches)
             except StopIteration:
                 return
             finally:
-                self._ledger._views.clear()
-            self._ledger.staged_at = self._clock.monotonic()  # so that the backend gets its rest
+                self._records.clear()
+            self._sync.request()  # after which the backend gets its `on_idle`
             await self._tasks.sleep(_PAUSE_SECONDS)
 
     async def _keep_pruning(self, retain: float | None) -> None:
@@ -99,7 +98,7 @@ class Retention:
             "`localworld prune` or `run --retain` removes old runs"
         )
 
-    def _watch_space(self, _: object) -> None:
+    def on_durable(self, _: object) -> None:
         """Only commits use space, so an idle World never looks."""
         if (now := self._clock.monotonic()) >= self._look_at:
             self._look_at = now + _LOOK_EVERY_SECONDS

@@ -24,13 +24,13 @@ class Sweep:
         self._backend = backend
         self._cutoff = now - older_than
         self._dry_run = dry_run
-        self._judge = RetentionPolicy(backend, has_deliveries, now, self._cutoff)
+        self._policy = RetentionPolicy(backend, has_deliveries, now, self._cutoff)
         self._removed: Counter[str] = Counter()
         self._events = 0
         self._damaged = 0
 
     def report(self) -> Message:
-        spared = {str(reason): count for reason, count in self._judge.spared.items()}
+        spared = {str(reason): count for reason, count in self._policy.spared.items()}
         return {
             "dry_run": self._dry_run,
             "removed": self._removed.total(),
@@ -57,17 +57,17 @@ class Sweep:
     def _remove_some(self, waiting: deque[str]) -> None:
         while waiting:
             try:
-                if not self._judge.judge(waiting[0]):
+                if not self._policy.decide(waiting[0]):
                     break
             except CorruptRecord:
                 self._damaged += 1
             waiting.popleft()
-        runs, relinks = self._judge.take(dry_run=self._dry_run)
+        runs, relinks = self._policy.take(dry_run=self._dry_run)
         try:
             if runs and not self._dry_run:
                 self._backend.remove(runs, relinks)
         except Conflict:  # another host got ahead; the next sweep sees what is left
-            self._judge.reprieve(runs)
+            self._policy.keep_after_all(runs)
             return
         self._removed.update(run.workflow for run in runs)
         self._events += sum(run.event_count for run in runs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from localworld.codec.comparing import fingerprint
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.model.events import Event
 from localworld.model.records import Run
 
@@ -74,39 +74,39 @@ class Identities:
         return identity
 
 
-def ancestors(ledger: Ledger, run: Run) -> list[Run]:
+def ancestors(records: RecordCache, run: Run) -> list[Run]:
     """The runs that this one may draw on, latest first."""
     found = []
-    while run.retry_of and not ledger.events(run.id, 1, 1)[0].data.get("from_start"):
-        earlier = ledger.run(run.retry_of)
+    while run.retry_of and not records.events(run.id, 1, 1)[0].data.get("from_start"):
+        earlier = records.run(run.retry_of)
         if earlier is None or earlier.number >= run.number:  # pruned, and its ID perhaps reused
             break
         found.append(run := earlier)
     return found
 
 
-async def read_prior_work(ledger: Ledger, runs: list[Run], pause: Pause) -> list[PriorWork]:
+async def read_prior_work(records: RecordCache, runs: list[Run], pause: Pause) -> list[PriorWork]:
     """A retry may have ended before it took over everything, so each run adds to the last."""
-    estate: dict[Hashable, PriorWork] = {}
+    prior_work: dict[Hashable, PriorWork] = {}
     for age, run in reversed(list(enumerate(runs))):
-        reading = _Reading(ledger, run, age, estate)
+        reading = _Reading(records, run, age, prior_work)
         last = run.end_slot or run.event_count
         for first in range(1, last + 1, EVENTS_PER_TURN):
-            for event in ledger.events(run.id, first, min(last, first + EVENTS_PER_TURN - 1)):
+            for event in records.events(run.id, first, min(last, first + EVENTS_PER_TURN - 1)):
                 reading.read(event)
             await pause()
-        estate = reading.estate()
-    return list(estate.values())
+        prior_work = reading.prior_work()
+    return list(prior_work.values())
 
 
+@dataclass(eq=False)
 class _Reading:
-    def __init__(
-        self, ledger: Ledger, run: Run, age: int, earlier: dict[Hashable, PriorWork]
-    ) -> None:
-        self._ledger = ledger
-        self._run = run
-        self._age = age
-        self._earlier = earlier
+    _records: RecordCache
+    _run: Run
+    _age: int
+    _earlier: dict[Hashable, PriorWork]
+
+    def __post_init__(self) -> None:
         self._identities = Identities()
         self._works: dict[Hashable, PriorWork] = {}
         self._by_subject: dict[str | None, PriorWork] = {}
@@ -138,12 +138,12 @@ class _Reading:
         if before := self._earlier.get(identity):
             key = before.key  # a retried child has a new run ID, and still answers to its first
         else:
-            key = key_of(self._ledger.backend.with_payload(self._run.id, event))
+            key = key_of(self._records.with_payload(self._run.id, event))
         created = Event(event.type, event.subject, event.data, slot=event.slot, at=event.at)
         self._works[identity] = self._by_subject[event.subject] = PriorWork(identity, key, created)
         self._last_created = event.slot
 
-    def estate(self) -> dict[Hashable, PriorWork]:
+    def prior_work(self) -> dict[Hashable, PriorWork]:
         self._forget_fatal_deadlines()
         for identity, work in self._works.items():
             if before := self._earlier.pop(identity, None):

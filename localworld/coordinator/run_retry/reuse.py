@@ -10,7 +10,9 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.large_payloads import LargePayloads
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.commit.run_transaction import RunTransaction
 from localworld.coordinator.run_retry.prior_results import (
     CREATING,
@@ -43,12 +45,12 @@ from localworld.model.records import (
 _BYTES_PER_COPY = 8 << 20
 
 
-def start_time(ledger: Ledger, run: Run) -> float | None:
+def start_time(records: RecordCache, run: Run) -> float | None:
     """What `now()` first said in the runs that this one retries."""
-    for earlier in ancestors(ledger, run):
+    for earlier in ancestors(records, run):
         if earlier.started_at is not None:
             for slot in range(2, earlier.event_count + 1):
-                (event,) = ledger.events(earlier.id, slot, slot)
+                (event,) = records.events(earlier.id, slot, slot)
                 if event.type == "run_started":
                     return time_of(event)
     return None
@@ -56,9 +58,17 @@ def start_time(ledger: Ledger, run: Run) -> float | None:
 
 class Reuse:
     def __init__(
-        self, ledger: Ledger, run_id: str, earlier: list[Run], works: list[PriorWork]
+        self,
+        records: RecordCache,
+        commits: GroupCommit,
+        payloads: LargePayloads,
+        run_id: str,
+        earlier: list[Run],
+        works: list[PriorWork],
     ) -> None:
-        self._ledger = ledger
+        self._records = records
+        self._commits = commits
+        self._payloads = payloads
         self._run_id = run_id
         self._earlier = earlier
         self._unclaimed = {work.identity: work for work in works}
@@ -73,14 +83,28 @@ class Reuse:
         self._seen = 0
 
     @classmethod
-    async def read(cls, ledger: Ledger, run: Run, pause: Pause) -> "Reuse":
-        earlier = ancestors(ledger, run)
-        inheritance = cls(ledger, run.id, earlier, await read_prior_work(ledger, earlier, pause))
+    async def read(
+        cls,
+        records: RecordCache,
+        commits: GroupCommit,
+        payloads: LargePayloads,
+        run: Run,
+        pause: Pause,
+    ) -> "Reuse":
+        earlier = ancestors(records, run)
+        reuse = cls(
+            records,
+            commits,
+            payloads,
+            run.id,
+            earlier,
+            await read_prior_work(records, earlier, pause),
+        )
         for last in range(EVENTS_PER_TURN, run.event_count, EVENTS_PER_TURN):
-            inheritance.catch_up(last)
+            reuse.catch_up(last)
             await pause()
-        inheritance.catch_up(run.event_count)
-        return inheritance
+        reuse.catch_up(run.event_count)
+        return reuse
 
     @property
     def owes(self) -> bool:
@@ -99,7 +123,7 @@ class Reuse:
 
     def catch_up(self, last_slot: int) -> None:
         """Take note of the retry's own events up to this slot."""
-        events = self._ledger.events(self._run_id, self._seen + 1, last_slot)
+        events = self._records.events(self._run_id, self._seen + 1, last_slot)
         self._seen = max(self._seen, last_slot)
         for event in events:
             subject = str(event.subject)
@@ -139,14 +163,14 @@ class Reuse:
                 if key not in candidates:
                     candidates[key] = iter(self._by_key.get(key, ()))
                 if work := next(candidates[key], None):
-                    offered, command = command.subject, self._inherit(command, work)
+                    offered, command = command.subject, self._reuse(command, work)
                     renamed[offered] = command.subject
             if command.type == "hook_created" and self._held_by_earlier_run(command.data["token"]):
                 command = evolve(command, data=command.data | {"force": True})
             adopted.append(command)
         return adopted
 
-    def _inherit(self, command: Event, work: PriorWork) -> Event:
+    def _reuse(self, command: Event, work: PriorWork) -> Event:
         before = work.created
         if command.type == "hook_created":
             kept = {"token": before.data["token"], "time": time_of(before)}
@@ -164,13 +188,13 @@ class Reuse:
 
     def _unfinished_child(self, before: dict[str, Any]) -> dict[str, Any]:
         """Wait for the same run if it has completed or still may; otherwise retry it."""
-        run = self._ledger.run(before["run_id"]) or self._ledger.run(before.get("retry_of", ""))
+        run = self._records.run(before["run_id"]) or self._records.run(before.get("retry_of", ""))
         if run is None:
             return {}
-        while later := self._ledger.run(run.retried_as or ""):
+        while later := self._records.run(run.retried_as or ""):
             run = later
         last = run
-        while later := self._ledger.run(last.continued_as or ""):
+        while later := self._records.run(last.continued_as or ""):
             last = later
         going = before.get("detached") and last.live and last.status is not RunStatus.STALLED
         if going or last.status is RunStatus.COMPLETED:
@@ -179,20 +203,20 @@ class Reuse:
 
     def _carry_checkpoint(self, step_id: str) -> None:
         for run in self._earlier:
-            if saved := self._ledger.get(Checkpoint, run.id, step_id):
+            if saved := self._records.get(Checkpoint, run.id, step_id):
                 # Staged ahead of the step: if that is never recorded, nothing reads this.
-                with self._ledger.change(self._run_id) as draft:
-                    draft.put(evolve(saved, run_id=self._run_id))
+                with self._commits.transaction(self._run_id) as txn:
+                    txn.put(evolve(saved, run_id=self._run_id))
                 return
 
     def _held_by_earlier_run(self, token: str) -> bool:
         """A retained token passes to the holder's retry, even one that reuses nothing."""
-        held = self._ledger.get(Token, token)
-        run = self._ledger.run(held.run_id) if held else None
+        held = self._records.get(Token, token)
+        run = self._records.run(held.run_id) if held else None
         while run and run.retried_as:
             if run.retried_as == self._run_id:
                 return True
-            run = self._ledger.run(run.retried_as)
+            run = self._records.run(run.retried_as)
         return False
 
     def with_last_payloads(self, commands: list[Event]) -> list[Event]:
@@ -202,7 +226,7 @@ class Reuse:
             if command.type == "hook_disposed":
                 subject = str(command.subject)
                 for outcome in reversed(self._owed.get(subject, ())):
-                    merged.append(_copy(self._ledger.event(outcome.run_id, outcome.slot), subject))
+                    merged.append(_copy(self._records.event(outcome.run_id, outcome.slot), subject))
             merged.append(command)
         return merged
 
@@ -222,9 +246,9 @@ class Reuse:
                     break
                 if outcome is _LOST:
                     raise Refused(f"the run that held the outcome of {subject} has been removed")
-                event = self._ledger.event(outcome.run_id, outcome.slot)
+                event = self._records.event(outcome.run_id, outcome.slot)
                 size += len(event.payload or b"")
-                copies.append(await self._ledger.spill(self._run_id, _copy(event, subject)))
+                copies.append(await self._payloads.store(self._run_id, _copy(event, subject)))
                 previous = rank
             heapq.heappop(self._due)
         return copies
@@ -251,12 +275,12 @@ def _copy(event: Event, subject: str) -> Event:
     return Event(event.type, subject, data, event.payload)
 
 
-def append_copies(draft: RunTransaction, copies: list[Event]) -> None:
+def append_copies(txn: RunTransaction, copies: list[Event]) -> None:
     """Something from outside may have ended a subject while its copy was being made."""
     for copy in copies:
         kind = rules.subject_class(copy)
         assert kind
-        subject = draft.get(kind, *rules.subject_key(kind, draft.run_id, str(copy.subject)))
+        subject = txn.get(kind, *rules.subject_key(kind, txn.run_id, str(copy.subject)))
         started = copy.type == "child_started" and isinstance(subject, Child) and subject.started
         if subject and subject.ended_at is None and not started:
-            draft.append(copy)
+            txn.append(copy)

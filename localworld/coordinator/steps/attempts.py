@@ -3,20 +3,26 @@
 import itertools
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 from localworld.backends.interface import Commit
 from localworld.coordinator import log
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.large_payloads import LargePayloads
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.commit.run_transaction import RunTransaction
-from localworld.coordinator.queue.deliveries import DeliveryQueue, backoff, cleanup_lane
+from localworld.coordinator.commit.sync_policy import SyncPolicy
+from localworld.coordinator.queue.deliveries import DeliveryQueue, cleanup_lane
 from localworld.coordinator.queue.limits import Limits
-from localworld.coordinator.queue.retries import stall
+from localworld.coordinator.queue.retries import backoff, stall
 from localworld.coordinator.run_retry.reuse import start_time
-from localworld.coordinator.steps.execution import Placement, Resources, StepExecution, Stop
+from localworld.coordinator.steps.execution import Resources, StepExecution, Stop
 from localworld.coordinator.steps.file_sync import FileSync
-from localworld.coordinator.steps.placement import OwnWorker, SharedWorker
+from localworld.coordinator.steps.placement import choose_worker
 from localworld.coordinator.steps.pool import Pool
 from localworld.coordinator.steps.prefetch import Prefetch
+from localworld.coordinator.steps.queued_writes import QueuedWrites
 from localworld.coordinator.steps.step_requests import StepRequests
 from localworld.coordinator.tasks import Tasks
 from localworld.errors import LocalWorldError, Refused, Unavailable, describe
@@ -28,41 +34,32 @@ from localworld.units import show_size
 
 MAX_LOST = 25
 _MOST_SUSPICIONS = 2
-_MOST_KEPT_INPUTS = 8192
-_KEPT_INPUT_BYTES = 1024
 _RECORD_BACKOFF_SECONDS = (0.1, 2.0)
 
 
+@dataclass(eq=False)
 class StepAttempts:
-    def __init__(
-        self,
-        ledger: Ledger,
-        queue: DeliveryQueue,
-        tasks: Tasks,
-        pool: Pool,
-        reactor: Reactor,
-        asks: StepRequests,
-        limits: Limits,
-        files: FileSync,
-    ) -> None:
-        self._ledger = ledger
-        self._queue = queue
-        self._tasks = tasks
-        self._pool = pool
-        self._reactor = reactor
-        self._limits = limits
-        self._asks = asks
-        self._files = files
+    _records: RecordCache
+    _commits: GroupCommit
+    _payloads: LargePayloads
+    _queue: DeliveryQueue
+    _tasks: Tasks
+    _pool: Pool
+    _reactor: Reactor
+    _requests: StepRequests
+    _limits: Limits
+    _files: FileSync
+    _queued_writes: QueuedWrites
+    _sync: SyncPolicy
+
+    def __post_init__(self) -> None:
         self._numbers = itertools.count(1)
         self.running: dict[int, StepExecution] = {}  # until the end of each is durable
-        self.line = Prefetch(reactor, pool.size)
+        self.prefetch = Prefetch(self._reactor, self._pool.size)
         self.taken_slots = self.taken_bytes = self.io_steps = self.instant = 0
         self._latest: dict[Key, StepExecution] = {}
-        self._inputs: dict[str | None, bytes] = {}  # some, by delivery, so as not to read them back
         self._suspicions: Counter[str] = Counter()
         self._changers: set[str] = set()  # the names of I/O steps that change their process
-        ledger.on_staged.append(self._on_staged)
-        ledger.on_durable.append(self._on_durable)
 
     def must_run_alone(self, delivery: Delivery) -> bool:
         """Whether this I/O step may be what keeps killing the shared worker, or cannot share it."""
@@ -76,129 +73,122 @@ class StepAttempts:
             text = f"{call} would affect other cpus=0 steps, so this step now takes a slot"
             log.warn(execution.source({}), text)
 
-    def start(self, delivery: Delivery, share: Resources, *, in_line: bool = False) -> None:
+    def start(self, delivery: Delivery, resources: Resources, *, prefetched: bool = False) -> None:
         """The caller has seen to it that there is room: in the line, or else in a worker."""
-        with self._ledger.change(delivery.run_id) as draft:
-            draft.patient = in_line
-            step = self._start(draft, delivery, share)
+        with self._commits.transaction(delivery.run_id) as txn:
+            txn.deferrable = prefetched
+            step = self._start(txn, delivery, resources)
             if step is None:
                 return
-            message = self._message(draft.run, step) | {"cpus": share.slots}
+            message = self._message(txn.run, step) | {"cpus": resources.slots}
         execution = StepExecution(
-            message["task"], delivery, step, share, self._reactor, self._on_ask
+            message["task"], delivery, step, resources, self._reactor, self._on_request
         )
         execution.checkpointed = message["checkpoint"] is not None
         self.running[execution.task] = self._latest[step.key] = execution
-        self.line.join(execution) if in_line else self.place(execution)
+        self.prefetch.join(execution) if prefetched else self.place(execution)
         self._tasks.spawn(self._execute(execution, message))
 
     def place(self, execution: StepExecution) -> None:
-        self.line.leave(execution)
-        execution.place(self._seat(execution.share))
-        execution.instant = not execution.seat.shared and self.line.is_instant(execution.delivery)
+        self.prefetch.leave(execution)
+        execution.place(choose_worker(self._pool, execution.resources, self._reactor))
+        execution.instant = not execution.placement.shared and self.prefetch.is_instant(
+            execution.delivery
+        )
         self._count(execution, 1)
-        self._ledger.urgent |= not execution.recorded
+        if not execution.recorded:
+            self._sync.worker_is_idle()
 
     def runs_short_steps(self) -> bool:
         """Whether some worker is likely to be free soon."""
-        tenants = (member.tenant for member in self._pool.members.values())
-        return any(isinstance(t, StepExecution) and self.line.is_short(t.delivery) for t in tenants)
+        handlers = (member.handler for member in self._pool.members.values())
+        return any(
+            isinstance(t, StepExecution) and self.prefetch.is_short(t.delivery) for t in handlers
+        )
 
     def progress(self, step: Step) -> object:
         execution = self._latest.get(step.key) if step.open else None
         return execution.progress if execution else None
 
-    def _seat(self, share: Resources) -> Placement:
-        if share.slots:
-            return OwnWorker(self._pool, self._pool.idle.pop())
-        member = self._pool.io_worker()
-        assert member
-        if isinstance(member.tenant, SharedWorker):
-            return member.tenant
-        return SharedWorker(self._pool, member, self._reactor)
-
     def _count(self, execution: StepExecution, sign: int) -> None:
-        self.taken_slots += sign * execution.share.slots
-        self.taken_bytes += sign * execution.share.memory_bytes
-        self.io_steps += sign * execution.seat.shared
+        self.taken_slots += sign * execution.resources.slots
+        self.taken_bytes += sign * execution.resources.memory_bytes
+        self.io_steps += sign * execution.placement.shared
         self.instant += sign * execution.instant
         self._limits.step_runs(execution.delivery, sign > 0)
 
-    def _start(self, draft: RunTransaction, delivery: Delivery, share: Resources) -> Step | None:
-        key = (draft.run_id, str(delivery.subject))
-        step = draft.get(Step, *key) if draft.live else None
+    def _start(self, txn: RunTransaction, delivery: Delivery, resources: Resources) -> Step | None:
+        key = (txn.run_id, str(delivery.subject))
+        step = txn.get(Step, *key) if txn.live else None
         if step is None or not step.open:
-            draft.finish(delivery)
+            txn.finish(delivery)
         elif step.cancel_requested:
-            draft.add("step_cancelled", step.id)
-        elif draft.run.steps_stopping:
+            txn.add("step_cancelled", step.id)
+        elif txn.run.steps_stopping:
             # Cleanup must not overlap the step that it cleans up after.
-            self._queue.set_aside(delivery.id, cleanup_lane(draft.run_id))
+            lane = cleanup_lane(txn.run_id)
+            txn.once_staged.append(partial(self._queue.set_aside, delivery.id, lane))
         elif step.lost + (step.status is StepStatus.RUNNING) >= MAX_LOST:
             message = f"{MAX_LOST} executions in a row were cut off by a crash or a shutdown"
-            _fail_unstarted(draft, step, "crash", "WorkerCrashed", message)
-        elif share.memory_bytes > self._pool.memory_bytes:
-            wanted, pool = show_size(share.memory_bytes), show_size(self._pool.memory_bytes)
+            _fail_unstarted(txn, step, "crash", "WorkerCrashed", message)
+        elif resources.memory_bytes > self._pool.memory_bytes:
+            wanted, pool = show_size(resources.memory_bytes), show_size(self._pool.memory_bytes)
             message = f"it asks for {wanted} of memory, and the pool has only {pool}"
-            _fail_unstarted(draft, step, "memory", "StepOutOfMemory", message)
+            _fail_unstarted(txn, step, "memory", "StepOutOfMemory", message)
         else:
-            if draft.run.stalled_step == step.id:
-                draft.add("run_resumed")
-            draft.add("step_started", step.id, execution=step.execution + 1)
-            self._limits.step_starts(draft, delivery)
-            return draft.get(Step, *key)
+            if txn.run.stalled_step == step.id:
+                txn.add("run_resumed")
+            txn.add("step_started", step.id, execution=step.execution + 1)
+            self._limits.step_starts(txn, delivery)
+            return txn.get(Step, *key)
         return None
 
     def _message(self, run: Run, step: Step) -> Message:
         resumes = step.execution > 1 or run.retry_of
-        saved = self._ledger.get(Checkpoint, *step.key) if resumes else None
+        saved = self._records.get(Checkpoint, *step.key) if resumes else None
         return {
             "op": "execute",
             "task": next(self._numbers),
             "run_id": run.id,
             "origin": run.origin or run.id,
             "workflow": run.workflow,
-            "run_started_at": start_time(self._ledger, run) or run.started_at,
+            "run_started_at": start_time(self._records, run) or run.started_at,
             "step_id": step.id,
             "name": step.name,
             "module": step.module,
             "attempt": step.attempt,
-            "input": self._input(step),
+            "input": self._records.step_input(step),
             "checkpoint": saved.payload if saved else None,
             "sync_files": step.options.get("sync_files", True),
             "resumes": bool(resumes),
         }
 
-    def _input(self, step: Step) -> bytes | None:
-        known = self._inputs.pop(step.delivery_id, None)
-        return known or self._ledger.event(step.run_id, step.slot).payload
-
     async def _execute(self, execution: StepExecution, message: Message) -> None:
         try:
-            await self._ledger.durable(patient=True)
+            await self._commits.durable(deferrable=True)
         except Unavailable:
             pass  # the queue is about to be reloaded, with this delivery in it
         else:
             execution.recorded = True
             await execution.called
             resumes = execution.checkpointed and execution.step.options.get("cpus") == 0
-            if resumes and not await self._asks.resume(execution):
+            if resumes and not await self._queued_writes.write(execution):
                 message["checkpoint"] = None
             if execution.stop is None and execution.exit is None:
                 execution.failed_syncs = self._files.failures
                 execution.send(message)
                 message.clear()
                 await execution.ended
-                self.line.learn(execution)
+                self.prefetch.learn(execution)
                 if "alone" in execution.outcome:
                     self._set_apart(execution)
-                await self._asks.finish(execution)
+                await self._requests.finish(execution)
                 if "wrote" in execution.outcome and execution.stop is None:
                     if "concurrency" not in execution.step.options:  # which counts it until its end
                         self._free_worker(execution)
                     paths = execution.outcome["wrote"]
                     await self._sync_files(
-                        execution, paths, execution.step.run_id in self.line.runs
+                        execution, paths, execution.step.run_id in self.prefetch.runs
                     )
             await self._record(execution)
         self._release(execution)
@@ -206,7 +196,7 @@ class StepAttempts:
         if self._latest.get(execution.step.key) is execution:
             del self._latest[execution.step.key]
 
-    def _on_ask(self, execution: StepExecution, ask: Message) -> None:
+    def _on_request(self, execution: StepExecution, ask: Message) -> None:
         async def sync_files() -> None:
             await self._sync_files(execution, ask["input"]["paths"], deferrable=False)
             answer = {"op": "answer", "id": ask["id"]}
@@ -220,7 +210,7 @@ class StepAttempts:
             error = describe(Unavailable(execution.sync_problem))
             execution.member.worker.send({"op": "answer", "id": ask["id"], "error": error})
         else:
-            self._asks.on_ask(execution, ask)
+            self._requests.on_request(execution, ask)
 
     async def _sync_files(
         self, execution: StepExecution, paths: list[str], deferrable: bool
@@ -230,14 +220,14 @@ class StepAttempts:
             execution.sync_problem = self._files.problem
 
     def _release(self, execution: StepExecution) -> None:
-        execution.seated = False
-        self._free_worker(execution) if execution.placed else self.line.leave(execution)
+        execution.unrecorded_end = False
+        self._free_worker(execution) if execution.placed else self.prefetch.leave(execution)
 
     def _free_worker(self, execution: StepExecution) -> None:
         if execution.has_worker:
             execution.has_worker = False
             self._count(execution, -1)
-            execution.seat.leave(execution)
+            execution.placement.leave(execution)
             if execution.stop is Stop.SUSPECT:
                 self._suspicions[execution.delivery.id] += 1
 
@@ -246,10 +236,10 @@ class StepAttempts:
         event, run_id = execution.ending(), execution.step.run_id
         for failures in itertools.count(1):
             try:
-                event = await self._ledger.spill(run_id, event)
+                event = await self._payloads.store(run_id, event)
                 self._stage_ending(execution, event)
                 self._release(execution)  # now, so that its next step's start shares the sync
-                return await self._ledger.durable(patient=True)
+                return await self._commits.durable(deferrable=True)
             except Refused:
                 return self._queue.put_back(execution.delivery.id)
             except LocalWorldError as error:
@@ -261,53 +251,48 @@ class StepAttempts:
         return None
 
     def _stage_ending(self, execution: StepExecution, event: Event) -> None:
-        with self._ledger.change(execution.step.run_id) as draft:
-            if not draft.live:
+        with self._commits.transaction(execution.step.run_id) as txn:
+            if not txn.live:
                 if stack := execution.stack:  # an ended run takes no more events
                     log.warn(execution.source({}), f"stopped, since its run has ended:\n{stack}")
-                return draft.finish(execution.delivery)
-            draft.patient = draft.run_id in self.line.runs
-            draft.append(event)
+                return txn.finish(execution.delivery)
+            txn.deferrable = txn.run_id in self.prefetch.runs
+            txn.append(event)
             if event.type == "step_completed" and execution.checkpointed:
-                draft.delete(Checkpoint, *execution.step.key)
-            step = draft.get(Step, *execution.step.key)
+                txn.delete(Checkpoint, *execution.step.key)
+            step = txn.get(Step, *execution.step.key)
             if step and not step.open:
                 self._suspicions.pop(execution.delivery.id, None)
             if step and step.open and step.cancel_requested:
-                draft.add("step_cancelled", step.id)
+                txn.add("step_cancelled", step.id)
         if event.data.get("stalled") and step and not step.cancel_requested:
-            with self._ledger.change(draft.run_id) as draft:
-                stall(draft, self._queue, execution.delivery, execution.outcome["stall"])
+            with self._commits.transaction(txn.run_id) as txn:
+                stall(txn, self._queue, execution.delivery, execution.outcome["stall"])
         return None
 
     def stop_unwanted(self, run_id: str | None = None) -> None:
         for execution in list(self.running.values()):
             if run_id in (None, execution.step.run_id) and not execution.ended.done:
                 with suppress(LocalWorldError):
-                    run = self._ledger.run(execution.step.run_id)
-                    step = self._ledger.get(Step, *execution.step.key)
+                    run = self._records.run(execution.step.run_id)
+                    step = self._records.get(Step, *execution.step.key)
                     if not (run and run.live and step and step.open) or step.cancel_requested:
                         execution.halt(Stop.UNWANTED)
 
-    def _on_staged(self, commit: Commit) -> None:
-        for event in commit.events:
-            if event.type == "step_created" and len(event.payload or b"") <= _KEPT_INPUT_BYTES:
-                if len(self._inputs) >= _MOST_KEPT_INPUTS:  # of cancelled steps, or other hosts'
-                    self._inputs.clear()
-                self._inputs[event.data.get("delivery_id")] = event.payload or b""
+    def on_staged(self, commit: Commit) -> None:
         if commit.run and not commit.run.steps_stopping:
             self._queue.bring_back(cleanup_lane(commit.run_id))
 
-    def _on_durable(self, commit: Commit) -> None:
+    def on_durable(self, commit: Commit) -> None:
         if commit.run and (commit.run.steps_stopping or not commit.run.live):
             self.stop_unwanted(commit.run_id)
 
 
 def _fail_unstarted(
-    draft: RunTransaction, step: Step, kind: FailureKind, type_name: str, message: str
+    txn: RunTransaction, step: Step, kind: FailureKind, type_name: str, message: str
 ) -> None:
     execution = step.execution if step.status is StepStatus.RUNNING else 0
     error = {"type_name": type_name, "message": message}
-    draft.add(
+    txn.add(
         "step_failed", step.id, execution=execution, error=error, kind=kind, attempts=step.attempt
     )

@@ -1,5 +1,7 @@
 """Which step starts next, so that the pool is neither overcommitted nor unfair to big steps."""
 
+from dataclasses import dataclass
+
 from localworld.coordinator.queue.deliveries import (
     IO_STEPS,
     RESERVED,
@@ -20,30 +22,23 @@ _NOTHING = Resources(0, 0)
 _PLAIN = Resources(1, 0)
 
 
+@dataclass(eq=False)
 class Dispatch:
-    def __init__(
-        self,
-        queue: DeliveryQueue,
-        pool: Pool,
-        steps: StepAttempts,
-        limits: Limits,
-        failures: DeliveryRetries,
-    ) -> None:
-        self._queue = queue
-        self._pool = pool
-        self._steps = steps
-        self._limits = limits
-        self._failures = failures
+    _queue: DeliveryQueue
+    _pool: Pool
+    _steps: StepAttempts
+    _limits: Limits
+    _failures: DeliveryRetries
 
     def run(self) -> None:
         queue = self._queue
-        while queue.filled or (self._pool.idle and self._steps.line.runs):
+        while queue.filled or (self._pool.idle and self._steps.prefetch.runs):
             self._limits.reopen()
             queue.promote_due()
             if not (
                 (IO_STEPS in queue.filled and self._next_io_step())
                 or (self._pool.idle and self._next_step())
-                or (STEPS in queue.filled and self._line_up())
+                or (STEPS in queue.filled and self._prefetch_one())
             ):
                 return
 
@@ -61,13 +56,13 @@ class Dispatch:
 
     def _next_step(self) -> bool:
         """The first step that does not fit keeps its share reserved until it does."""
-        if (line := self._steps.line).runs:
+        if (prefetch := self._steps.prefetch).runs:
             if fits := self._fits(_PLAIN, _NOTHING):
-                self._steps.place(line.first())
+                self._steps.place(prefetch.first())
             return fits
         kept = _NOTHING
         if waiting := self._queue.first(RESERVED):
-            kept = self._share(waiting)
+            kept = self._resources(waiting)
             if self._gives_way(waiting, kept):
                 self._queue.set_aside(waiting.id, STEPS)
                 return True
@@ -82,33 +77,33 @@ class Dispatch:
         delivery = self._queue.first(STEPS)
         if delivery is None:
             return False
-        share = self._share(delivery)
-        if share.memory_bytes > self._pool.memory_bytes:
-            self._start(delivery, share)  # which fails it
+        resources = self._resources(delivery)
+        if resources.memory_bytes > self._pool.memory_bytes:
+            self._start(delivery, resources)  # which fails it
         elif self._held_back(delivery):
             pass
-        elif self._fits(share, kept):
-            self._start(delivery, share)
-        elif share != _PLAIN:
+        elif self._fits(resources, kept):
+            self._start(delivery, resources)
+        elif resources != _PLAIN:
             self._queue.set_aside(delivery.id, TOO_BIG if waiting else RESERVED)
         else:
             return False
         return True
 
-    def _line_up(self) -> bool:
+    def _prefetch_one(self) -> bool:
         """Only a short step that needs nothing but a worker, and only behind short steps."""
-        queue, line = self._queue, self._steps.line
+        queue, prefetch = self._queue, self._steps.prefetch
         delivery = queue.first(STEPS)
-        if delivery is None or line.full or not line.is_short(delivery):
+        if delivery is None or prefetch.full or not prefetch.is_short(delivery):
             return False
         options = delivery.options or {}
-        if "concurrency" in options or "rate" in options or self._share(delivery) != _PLAIN:
+        if "concurrency" in options or "rate" in options or self._resources(delivery) != _PLAIN:
             return False
         if RESERVED in queue.filled or TOO_BIG in queue.filled or not self._pool.isolated:
             return False
-        if not line and not self._steps.runs_short_steps():
+        if not prefetch and not self._steps.runs_short_steps():
             return False
-        self._start(delivery, _PLAIN, in_line=True)
+        self._start(delivery, _PLAIN, prefetched=True)
         return True
 
     def _gives_way(self, waiting: Delivery, kept: Resources) -> bool:
@@ -116,10 +111,10 @@ class Dispatch:
         rival = self._queue.first(STEPS)
         if rival is None or rival.rank > waiting.rank:
             return False
-        share = self._share(rival)
-        return share.slots >= kept.slots and share.memory_bytes >= kept.memory_bytes
+        resources = self._resources(rival)
+        return resources.slots >= kept.slots and resources.memory_bytes >= kept.memory_bytes
 
-    def _share(self, delivery: Delivery) -> Resources:
+    def _resources(self, delivery: Delivery) -> Resources:
         options = delivery.options
         if not options:
             return _PLAIN
@@ -127,11 +122,11 @@ class Dispatch:
             max(1, min(options.get("cpus", 1), self._pool.size)), options.get("memory", 0)
         )
 
-    def _fits(self, share: Resources, kept: Resources) -> bool:
+    def _fits(self, resources: Resources, kept: Resources) -> bool:
         steps, pool = self._steps, self._pool
-        memory = steps.taken_bytes + kept.memory_bytes + share.memory_bytes
-        return steps.taken_slots + kept.slots + share.slots <= pool.size and (
-            not share.memory_bytes or memory <= pool.memory_bytes
+        memory = steps.taken_bytes + kept.memory_bytes + resources.memory_bytes
+        return steps.taken_slots + kept.slots + resources.slots <= pool.size and (
+            not resources.memory_bytes or memory <= pool.memory_bytes
         )
 
     def _held_back(self, delivery: Delivery) -> bool:
@@ -142,9 +137,9 @@ class Dispatch:
             self._failures.retry(delivery, error)
             return True
 
-    def _start(self, delivery: Delivery, share: Resources, *, in_line: bool = False) -> None:
+    def _start(self, delivery: Delivery, resources: Resources, *, prefetched: bool = False) -> None:
         self._queue.withdraw(delivery.id)
         try:
-            self._steps.start(delivery, share, in_line=in_line)
+            self._steps.start(delivery, resources, prefetched=prefetched)
         except LocalWorldError as error:
             self._failures.retry(delivery, error)

@@ -1,25 +1,24 @@
 """One execution of a step in a worker, its hard limits, and the event that its end amounts to."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
 from localworld.coordinator.log import Source
-from localworld.coordinator.queue.deliveries import backoff
+from localworld.coordinator.queue.retries import next_attempt_at
 from localworld.coordinator.steps.pool import PoolWorker
 from localworld.coordinator.tasks import Promise
 from localworld.errors import Failure
 from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor, Timer
 from localworld.model.events import (
-    DEFAULT_BACKOFF_SECONDS,
-    DEFAULT_RETRIES,
     Event,
     FailureKind,
     Usage,
 )
 from localworld.model.records import Delivery, Step
-from localworld.units import LONGEST_SECONDS, show_duration, show_size
+from localworld.units import show_duration, show_size
 from localworld.workers.protocol import LEASE_ENDED, Exit
 
 _MEASURE_SECONDS = 0.05
@@ -54,24 +53,20 @@ class Placement(Protocol):
     def leave(self, execution: "StepExecution") -> None: ...
 
 
+@dataclass(eq=False)
 class StepExecution:
-    seat: Placement  # these two are set by `place`
-    member: PoolWorker
+    placement: Placement = field(init=False)  # these two are set by `place`
+    member: PoolWorker = field(init=False)
 
-    def __init__(
-        self,
-        task: int,
-        delivery: Delivery,
-        step: Step,
-        share: Resources,
-        reactor: Reactor,
-        on_ask: Callable[["StepExecution", Message], None],
-    ) -> None:
-        self.task = task
-        self.delivery = delivery
-        self.step = step
-        self.share = share
-        self.seated = True  # it has a seat or waits for one, and its end is not staged yet
+    task: int
+    delivery: Delivery
+    step: Step
+    resources: Resources
+    _reactor: Reactor
+    _on_request: Callable[["StepExecution", Message], None]
+
+    def __post_init__(self) -> None:
+        self.unrecorded_end = True  # it has a seat or waits for one, and its end is not staged yet
         self.placed = False
         self.has_worker = False
         self.failed_syncs = 0  # how many the World had seen when it was sent
@@ -86,17 +81,15 @@ class StepExecution:
         self.outcome: Message = {}
         self.exit: Exit | None = None
         self.ended: Promise[None] = Promise()
-        self._reactor = reactor
-        self._on_ask = on_ask
-        self._began = reactor.clock.monotonic()
+        self._began = self._reactor.clock.monotonic()
         self._timers: dict[Stop, Timer] = {}
         self._inherited_bytes = 0  # what earlier steps left in the worker
         self._peak_bytes = 0
 
-    def place(self, seat: Placement) -> None:
-        self.seat, self.member, self.placed = seat, seat.member, True
+    def place(self, placement: Placement) -> None:
+        self.placement, self.member, self.placed = placement, placement.member, True
         self.has_worker = True
-        seat.enter(self)
+        placement.enter(self)
         self.called.resolve(None)
 
     @property
@@ -113,7 +106,7 @@ class StepExecution:
         self._began = self._reactor.clock.monotonic()
         if timeout := self.step.options.get("timeout"):
             self._timers[Stop.TIMEOUT] = self._reactor.later(timeout, self._time_out)
-        if self.share.memory_bytes:
+        if self.resources.memory_bytes:
             if self.member.steps:
                 self._inherited_bytes = (self.member.worker.memory() or 0) - self.member.fresh_bytes
             self._timers[Stop.MEMORY] = self._reactor.later(_MEASURE_SECONDS, self._measure)
@@ -124,13 +117,13 @@ class StepExecution:
             self.stop = why
             self.called.resolve(None)
             if self.sent:
-                self.seat.halt(self)
+                self.placement.halt(self)
 
     def _time_out(self) -> None:
         self.halt(Stop.TIMEOUT)
 
     def _measure(self) -> None:
-        if self._overruns(self.member.worker.memory(self.share.memory_bytes) or 0):
+        if self._overruns(self.member.worker.memory(self.resources.memory_bytes) or 0):
             self.halt(self._blame_for_memory())
             self._reactor.later(_MEASURE_SECONDS, self.member.worker.kill)  # no grace to grow in
         else:
@@ -138,16 +131,18 @@ class StepExecution:
 
     def _overruns(self, resident_bytes: int) -> bool:
         self._peak_bytes = max(self._peak_bytes, resident_bytes)
-        return self._peak_bytes > self.share.memory_bytes
+        return self._peak_bytes > self.resources.memory_bytes
 
     def _blame_for_memory(self) -> Stop:
-        room = self.share.memory_bytes - self.member.fresh_bytes  # what a new worker would offer
+        room = (
+            self.resources.memory_bytes - self.member.fresh_bytes
+        )  # what a new worker would offer
         crowded = self._inherited_bytes > room / 2 > 0
         return Stop.BYSTANDER if crowded else Stop.MEMORY
 
     def on_message(self, message: Message) -> None:
         if message["op"] == "ask":
-            self._on_ask(self, message)
+            self._on_request(self, message)
         elif message["op"] == "progress":
             self.progress = [message["done"], message["total"]]
         elif self.stop is Stop.MEMORY:
@@ -157,11 +152,13 @@ class StepExecution:
             self.halt(Stop.MEMORY)
         else:
             self.outcome = message
-            if self.stop is None or self.seat.shared:  # otherwise its processes must be dead first
+            if (
+                self.stop is None or self.placement.shared
+            ):  # otherwise its processes must be dead first
                 self._end()
 
     def _peaked_between_looks(self, outcome: Message) -> bool:
-        if self.stop or not self.share.memory_bytes:
+        if self.stop or not self.resources.memory_bytes:
             return False
         overran = self._overruns(outcome["usage"].get("peak_bytes", 0))
         return overran and self._blame_for_memory() is Stop.MEMORY
@@ -197,7 +194,7 @@ class StepExecution:
             limit = show_duration(self.step.options["timeout"])
             return self._killed("timeout", "StepTimedOut", f"it ran past its timeout of {limit}")
         if self.stop is Stop.MEMORY:
-            used, limit = show_size(self._peak_bytes), show_size(self.share.memory_bytes)
+            used, limit = show_size(self._peak_bytes), show_size(self.resources.memory_bytes)
             return self._killed(
                 "memory", "StepOutOfMemory", f"it used {used}; its limit is {limit}"
             )
@@ -220,17 +217,16 @@ class StepExecution:
         return self._failure(kind, error)
 
     def _failure(self, kind: FailureKind, error: Failure) -> Event:
-        step = self.step
-        if self.outcome.get("fatal") or step.attempt > step.options.get("retries", DEFAULT_RETRIES):
+        step, outcome = self.step, self.outcome
+        retry_at = next_attempt_at(step, self._reactor.clock.now(), outcome.get("retry_after"))
+        if retry_at is None or outcome.get("fatal"):
             return self._event("step_failed", error=error, kind=kind, attempts=step.attempt)
-        usual = backoff(step.attempt, step.options.get("backoff", DEFAULT_BACKOFF_SECONDS))
-        delay = min(self.outcome.get("retry_after", usual), LONGEST_SECONDS)
-        return self._event("step_retrying", error=error, retry_at=self._reactor.clock.now() + delay)
+        return self._event("step_retrying", error=error, retry_at=retry_at)
 
     def _event(self, type: str, payload: bytes | None = None, **data: Any) -> Event:
         usage: Usage | None = self.outcome.get("usage")
         if usage is None:
-            usage = self.exit.usage.copy() if self.exit and not self.seat.shared else {}
+            usage = self.exit.usage.copy() if self.exit and not self.placement.shared else {}
             usage["wall_seconds"] = round(self.seconds, 6)
         if self._peak_bytes > usage.get("peak_bytes", 0):
             usage["peak_bytes"] = self._peak_bytes

@@ -1,7 +1,9 @@
-"""Where an execution runs: in a step worker of its own, or in the I/O worker beside others."""
+"""Which worker gets a step: a step worker of its own, or the I/O worker beside other steps."""
+
+from dataclasses import dataclass
 
 from localworld.coordinator.log import Source
-from localworld.coordinator.steps.execution import StepExecution, Stop
+from localworld.coordinator.steps.execution import Placement, Resources, StepExecution, Stop
 from localworld.coordinator.steps.pool import Pool, PoolWorker
 from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
@@ -10,39 +12,41 @@ from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, Role
 _MOST_IO_WORKERS = 3  # with those that wait for their last steps to end
 
 
+@dataclass(eq=False)
 class OwnWorker:
     shared = False
 
-    def __init__(self, pool: Pool, member: PoolWorker) -> None:
-        self.member = member
-        self._pool = pool
+    _pool: Pool
+    member: PoolWorker
 
     def enter(self, execution: StepExecution) -> None:
-        self.member.tenant = execution
+        self.member.handler = execution
 
     def halt(self, execution: StepExecution) -> None:
         self._pool.dismiss(self.member, self.member.worker.stop)
 
     def leave(self, execution: StepExecution) -> None:
-        self.member.tenant = None
+        self.member.handler = None
         self.member.retiring |= execution.outcome.get("recycle", False)
         self._pool.after_step(self.member)
 
 
+@dataclass(eq=False)
 class SharedWorker:
     """The I/O worker's tenant."""
 
     shared = True
 
-    def __init__(self, pool: Pool, member: PoolWorker, reactor: Reactor) -> None:
-        self.member = member
-        self._pool = pool
-        self._reactor = reactor
+    _pool: Pool
+    member: PoolWorker
+    _reactor: Reactor
+
+    def __post_init__(self) -> None:
         self._executions: dict[int, StepExecution] = {}
         self._stopping = False
 
     def enter(self, execution: StepExecution) -> None:
-        self.member.tenant = self
+        self.member.handler = self
         self._executions[execution.task] = execution
 
     def halt(self, execution: StepExecution) -> None:
@@ -61,7 +65,7 @@ class SharedWorker:
     def leave(self, execution: StepExecution) -> None:
         del self._executions[execution.task]
         if not self._executions:
-            self.member.tenant = None
+            self.member.handler = None
         if execution.outcome.get("recycle"):
             alike = sum(worker.role is Role.IO for worker in self._pool.members)
             self.member.retiring |= alike < _MOST_IO_WORKERS or not self._executions
@@ -84,3 +88,14 @@ class SharedWorker:
 
     def activity(self) -> list[Message]:
         return [each for execution in self._executions.values() for each in execution.activity()]
+
+
+def choose_worker(pool: Pool, resources: Resources, reactor: Reactor) -> Placement:
+    """The step worker that was busy last, whose caches are warmest, or else the I/O worker."""
+    if resources.slots:
+        return OwnWorker(pool, pool.idle.pop())
+    member = pool.io_worker()
+    assert member
+    if isinstance(member.handler, SharedWorker):
+        return member.handler
+    return SharedWorker(pool, member, reactor)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from localworld.config import Config
 from localworld.coordinator import log
-from localworld.coordinator.queue.deliveries import backoff
+from localworld.coordinator.queue.retries import backoff
 from localworld.coordinator.tasks import Promise
 from localworld.errors import AppError, Unavailable
 from localworld.ipc.frames import Message
@@ -39,7 +39,7 @@ class PoolWorker:
     worker: Worker
     ready: bool = False
     leaving: bool = False
-    tenant: WorkerHandler | None = None
+    handler: WorkerHandler | None = None
     problem: str | None = None  # why it could not load the app
     steps: int = 0
     fresh_bytes: int = 0  # its size with the app loaded, before any step
@@ -54,7 +54,6 @@ class Pool:
         reactor: Reactor,
         launcher: Launcher,
         config: Config,
-        on_workflow_worker: Callable[[PoolWorker, Message], None],
         on_problem: Callable[[str], None],
     ) -> None:
         self.size = size = available_cpus() if config.workers is None else max(1, config.workers)
@@ -68,7 +67,7 @@ class Pool:
         self.problems: dict[Role, str] = {}
         self._reactor = reactor
         self.launcher = launcher
-        self._on_workflow_worker = on_workflow_worker
+        self.on_workflow_worker: Callable[[PoolWorker, Message], None] = lambda *_: None
         self._on_problem = on_problem
         self._wanted = {Role.WORKFLOW: 1, Role.STEP: size}
         self._failures = 0
@@ -167,7 +166,7 @@ class Pool:
 
     def _retire(self, member: PoolWorker) -> None:
         member.retiring = True
-        self.dismiss(member, (lambda: None) if member.tenant else member.worker.retire)
+        self.dismiss(member, (lambda: None) if member.handler else member.worker.retire)
 
     def dismiss(self, member: PoolWorker, how: Callable[[], None]) -> None:
         member.leaving = True
@@ -178,7 +177,7 @@ class Pool:
     def status(self) -> list[Message]:
         workers = []
         for member in self.members.values():
-            steps = member.tenant.activity() if member.tenant else []
+            steps = member.handler.activity() if member.handler else []
             state = "busy" if steps else "idle" if member.ready else "starting"
             about = {"pid": member.worker.pid, "role": member.worker.role.value}
             workers.append(
@@ -189,7 +188,7 @@ class Pool:
     def on_message(self, worker: Worker, message: Message) -> None:
         member, op = self.members[worker], message["op"]
         if op == "log":
-            source = member.tenant.source(message) if member.tenant else log.Source()
+            source = member.handler.source(message) if member.handler else log.Source()
             text, level = message["message"], message["level"]
             if level is None:
                 self.log.printed(source, text)
@@ -203,8 +202,8 @@ class Pool:
                 member.trial.resolve(message)
             elif not member.leaving:
                 self._on_ready(member, message)
-        elif member.tenant:
-            member.tenant.on_message(message)
+        elif member.handler:
+            member.handler.on_message(message)
 
     def _on_ready(self, member: PoolWorker, greeting: Message) -> None:
         role = member.worker.role
@@ -212,7 +211,7 @@ class Pool:
         if not self.problems:
             self._failures = 0
         if role.runs_workflows:
-            self._on_workflow_worker(member, greeting)
+            self.on_workflow_worker(member, greeting)
         elif role is Role.IO:
             self._io = member
         else:
@@ -221,7 +220,7 @@ class Pool:
 
     def on_output(self, worker: Worker, lines: str) -> None:
         member = self.members[worker]
-        source = member.tenant.source({}) if member.tenant else log.Source()
+        source = member.handler.source({}) if member.handler else log.Source()
         if self.log.printed(source, lines):
             self._hold_output(member, source)
 
@@ -230,7 +229,7 @@ class Pool:
             member.held_for = source
             member.worker.hold_output(True)
             release = partial(self._release_output, member, source)
-            if member.worker.role is Role.STEP and member.tenant:
+            if member.worker.role is Role.STEP and member.handler:
                 self.log.writer.when_room(source, partial(self._reactor.post, release))
             else:  # other runs need this worker, so it is only slowed, and may lose lines
                 self._reactor.later(_SHARED_HOLD_SECONDS, release)
@@ -243,7 +242,7 @@ class Pool:
     def on_exit(self, worker: Worker, exit: Exit) -> None:
         member = self.members.pop(worker)
         expected = member.leaving
-        self.dismiss(member, lambda: member.tenant.on_exit(exit) if member.tenant else None)
+        self.dismiss(member, lambda: member.handler.on_exit(exit) if member.handler else None)
         if not member.ready and not expected:
             crash = f"a worker died while it loaded the app: {exit.cause}\n{exit.stack}".rstrip()
             if member.trial:

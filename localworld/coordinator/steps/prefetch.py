@@ -20,10 +20,12 @@ class _Pace:
     unproven: int  # how many more short executions it needs
 
 
+@dataclass(eq=False)
 class Prefetch:
-    def __init__(self, reactor: Reactor, workers: int) -> None:
-        self._reactor = reactor
-        self._workers = workers
+    _reactor: Reactor
+    _workers: int
+
+    def __post_init__(self) -> None:
         self._paces: dict[str | None, _Pace] = {}  # by the step's name
         self._proofs: dict[str | None, int] = {}
         self._waiting: dict[
@@ -70,7 +72,7 @@ class Prefetch:
         return max(0, min(_MOST_PER_WORKER * self._workers - len(self._waiting), by_time))
 
     @property
-    def stocked(self) -> bool:
+    def has_next(self) -> bool:
         """Whether the next worker to be free has a step to go on with, without a sync."""
         return bool(self._waiting) and self.first().recorded
 
@@ -92,7 +94,7 @@ class Prefetch:
             if not self.runs[run_id]:
                 del self.runs[run_id]
 
-    def disband(self) -> None:
+    def requeue_all(self) -> None:
         self._paces.clear()
         for execution in list(self._waiting):
             self.leave(execution)
@@ -108,4 +110,4 @@ class Prefetch:
                 self._watching = False
                 for name in {execution.delivery.name for execution in self._waiting}:
                     self._proofs[name] = min(2 * self._proofs.get(name, PROOF), _MOST_PROOF)
-                self.disband()
+                self.requeue_all()

@@ -1,9 +1,11 @@
 """Stream writes that a checkpoint stored because they were waiting for another writer's session."""
 
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.backends.interface import Backend
+from localworld.coordinator.commit.group_commit import GroupCommit
 from localworld.coordinator.commit.run_transaction import RunTransaction
 from localworld.coordinator.steps.execution import StepExecution
 from localworld.coordinator.streams import StreamAuthor, StreamWrites
@@ -22,52 +24,54 @@ def queued_write(step: Step, number: int, input: Message) -> QueuedWrite:
     return QueuedWrite(step.run_id, id, step.id, step.attempt, input["name"], closes, payload)
 
 
-async def write_queued(
-    ledger: Ledger, streams: StreamWrites, tasks: Tasks, execution: StepExecution
-) -> bool:
-    """False if a stream refuses them. The checkpoint is then dropped, as it is ahead of them."""
-    step = execution.step
-    while execution.stop is None:
-        queued: list[QueuedWrite] = []
-        try:
+@dataclass(eq=False)
+class QueuedWrites:
+    _commits: GroupCommit
+    _backend: Backend
+    _streams: StreamWrites
+    _tasks: Tasks
+
+    async def write(self, execution: StepExecution) -> bool:
+        """False if a stream refuses them. The checkpoint is ahead of them, so it is dropped."""
+        step = execution.step
+        while execution.stop is None:
+            queued: list[QueuedWrite] = []
             try:
-                stored = ledger.backend.scan(QueuedWrite, step.run_id)[0]
-                queued = [each for each in stored if each.step_id == step.id]
-                await _write(streams, execution, sorted(queued, key=lambda each: each.id))
-                return True
-            except Unavailable:
-                raise
+                try:
+                    stored = self._backend.scan(QueuedWrite, step.run_id)[0]
+                    queued = [each for each in stored if each.step_id == step.id]
+                    await self._write(execution, sorted(queued, key=lambda each: each.id))
+                    return True
+                except Unavailable:
+                    raise
+                except LocalWorldError:
+                    if execution.stop is None:
+                        with self._commits.transaction(step.run_id) as txn:
+                            _delete(queued, txn)
+                            txn.delete(Checkpoint, *step.key)
+                        await self._commits.durable()
+                    return False
             except LocalWorldError:
-                if execution.stop is None:
-                    with ledger.change(step.run_id) as draft:
-                        _delete(queued, draft)
-                        draft.delete(Checkpoint, *step.key)
-                    await ledger.durable()
-                return False
-        except LocalWorldError:
-            await tasks.sleep(_AGAIN_SECONDS)
-    return True
+                await self._tasks.sleep(_AGAIN_SECONDS)
+        return True
+
+    async def _write(self, execution: StepExecution, queued: list[QueuedWrite]) -> None:
+        for (name, attempt, closes), group in groupby(
+            queued, lambda q: (q.stream, q.attempt, q.closes)
+        ):
+            writes = list(group)
+            writer = StreamAuthor(
+                execution.step.run_id,
+                evolve(execution.step, attempt=attempt),
+                gone=lambda: execution.stop is not None,
+                on_change=partial(_delete, writes),
+            )
+            if closes:
+                await self._streams.close(writer, name)
+            else:
+                await self._streams.write(writer, name, [each.payload for each in writes])
 
 
-async def _write(
-    streams: StreamWrites, execution: StepExecution, queued: list[QueuedWrite]
-) -> None:
-    for (name, attempt, closes), group in groupby(
-        queued, lambda q: (q.stream, q.attempt, q.closes)
-    ):
-        writes = list(group)
-        writer = StreamAuthor(
-            execution.step.run_id,
-            evolve(execution.step, attempt=attempt),
-            gone=lambda: execution.stop is not None,
-            on_change=partial(_delete, writes),
-        )
-        if closes:
-            await streams.close(writer, name)
-        else:
-            await streams.write(writer, name, [each.payload for each in writes])
-
-
-def _delete(writes: list[QueuedWrite], draft: RunTransaction) -> None:
+def _delete(writes: list[QueuedWrite], txn: RunTransaction) -> None:
     for each in writes:
-        draft.delete(QueuedWrite, *each.key)
+        txn.delete(QueuedWrite, *each.key)

@@ -2,21 +2,23 @@
 
 import itertools
 from collections.abc import Container
+from dataclasses import dataclass
 from typing import Any
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.large_payloads import LargePayloads
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.commit.run_transaction import RunTransaction
 from localworld.coordinator.queue.deliveries import (
     CLOSING,
     WORKFLOWS,
     DeliveryQueue,
-    backoff,
     gathering_lane,
-    inheriting_lane,
+    reusing_lane,
 )
 from localworld.coordinator.queue.limits import Limits
-from localworld.coordinator.queue.retries import DeliveryRetries, stall
+from localworld.coordinator.queue.retries import DeliveryRetries, backoff, stall
 from localworld.coordinator.run_retry.reuse import Reuse, append_copies, start_time
 from localworld.coordinator.tasks import Promise, Task, Tasks
 from localworld.coordinator.workflows import quarantine
@@ -37,34 +39,29 @@ _LOOK_SECONDS = 0.01
 _GATHER_SECONDS = 0.1
 
 
+@dataclass(eq=False)
 class Activations:
-    def __init__(
-        self,
-        ledger: Ledger,
-        queue: DeliveryQueue,
-        tasks: Tasks,
-        workers: WorkflowWorkers,
-        failures: DeliveryRetries,
-        recorder: CommandRecorder,
-        limits: Limits,
-    ) -> None:
-        self._ledger = ledger
-        self._queue = queue
-        self._tasks = tasks
-        self._workers = workers
-        self._link = workers.usual.link
-        self._failures = failures
-        self._recorder = recorder
-        self._limits = limits
-        self._deadlocks = Deadlocks(ledger, limits)
+    _records: RecordCache
+    _commits: GroupCommit
+    _payloads: LargePayloads
+    _queue: DeliveryQueue
+    _tasks: Tasks
+    _workers: WorkflowWorkers
+    _failures: DeliveryRetries
+    _recorder: CommandRecorder
+    _limits: Limits
+    _deadlocks: Deadlocks
+
+    def __post_init__(self) -> None:
+        self._link = self._workers.usual.link
+        self._recorded: list[Commit] | None = None  # while a retry's commands are being recorded
         self._arrivals = itertools.count(0, -1)
         self._gathering: dict[str, Promise[None]] = {}  # by run, the end of its wait
         self._cancelling: set[str] = set()  # their steps go on starting until the workflow hears
         self._in_quarantine: dict[WorkflowWorkerState, str] = {}  # the run that each was given last
         self.active: dict[str, Task] = {}
-        ledger.on_staged.append(self._on_staged)
 
-    def pump(self, busy: Container[str], *, only_live: bool = False) -> None:
+    def start_due(self, busy: Container[str], *, only_live: bool = False) -> None:
         """Start what is due. `only_live` replays nothing: it lets runs see their last results.
 
         A `busy` run has steps in line for the workers, so its results can be gathered into one
@@ -90,9 +87,9 @@ class Activations:
             else:
                 self._begin(delivery, worker)
         if self._workers.extra and not only_live:
-            self._pump_quarantine()
+            self._start_in_quarantine()
 
-    def _pump_quarantine(self) -> None:
+    def _start_in_quarantine(self) -> None:
         """One run at a time in each worker, so that stopping it costs no other run anything."""
         for worker in self._workers.extra:
             if not self._workers.quarantine.in_force:
@@ -118,7 +115,9 @@ class Activations:
             self._queue.bring_back(gathering_lane(run_id))
         return ended
 
-    def _on_staged(self, commit: Commit) -> None:
+    def on_staged(self, commit: Commit) -> None:
+        if self._recorded is not None:
+            self._recorded.append(commit)
         if commit.run and commit.run.cancel_requested:
             self._cancelling.add(commit.run_id)
 
@@ -149,32 +148,35 @@ class Activations:
         run_id = delivery.run_id
         if delivery.slot == 1:
             self._limits.lock(delivery)
-        with self._ledger.change(run_id) as draft:
-            if not draft.live:
-                return draft.finish(delivery)
-            self._workers.quarantine.recall(draft.run)
-            if self._workers.of_run(run_id, draft.run.workflow) is not worker:
+        with self._commits.transaction(run_id) as txn:
+            if not txn.live:
+                return txn.finish(delivery)
+            self._workers.quarantine.recall(txn.run)
+            if self._workers.of_run(run_id, txn.run.workflow) is not worker:
                 return None
-            if draft.run.workflow not in self._link.workflows:
-                reason = f"the app has no workflow {draft.run.workflow!r} in its Runners"
-                return stall(draft, self._queue, delivery, reason)
-            if draft.run.started_at is None:
-                if self._limits.holds_back(delivery):
-                    return None
-                self._start(draft)
-        question = worker.live.next_activation(draft.run)
+            if txn.run.workflow not in self._link.workflows:
+                reason = f"the app has no workflow {txn.run.workflow!r} in its Runners"
+                return stall(txn, self._queue, delivery, reason)
+        if txn.run.started_at is None:
+            if self._limits.holds_back(delivery):
+                return None
+            with self._commits.transaction(run_id) as txn:
+                self._start(txn)
+        question = worker.live.next_activation(txn.run)
         answer = await worker.activate(question)
         live = worker.live.get(run_id)
         if answer is None or live is None:
             return None
         if "stall" in answer:
             worker.live.evict(run_id)
-            with self._ledger.change(run_id) as draft:
-                return stall(draft, self._queue, delivery, answer["stall"])
+            with self._commits.transaction(run_id) as txn:
+                return stall(txn, self._queue, delivery, answer["stall"])
         if question["partial"]:
             return None
-        if draft.run.retry_of and live.inheritance is None:
-            live.inheritance = await Reuse.read(self._ledger, draft.run, self._pause)
+        if txn.run.retry_of and live.reuse is None:
+            live.reuse = await Reuse.read(
+                self._records, self._commits, self._payloads, txn.run, self._pause
+            )
         if await self._record(run_id, worker, live, answer):
             for child_id in answer.get("awaited", ()):
                 await self._deadlocks.fail_if_stuck(run_id, child_id)
@@ -202,7 +204,7 @@ class Activations:
     ) -> None:
         """A task of its own, so that it ends in good order even if its caller has gone."""
         try:
-            run = self._ledger.run(run_id)
+            run = self._records.run(run_id)
             answer = run and await worker.activate(worker.live.next_activation(run, slot))
             if run is None or (answer and "stall" in answer):
                 worker.live.evict(run_id)
@@ -217,14 +219,14 @@ class Activations:
             stalled.resolve(False)
             del self.active[run_id]
 
-    def _start(self, draft: RunTransaction) -> None:
+    def _start(self, txn: RunTransaction) -> None:
         app = self._link.app
         data: dict[str, Any] = {"python": app["python"], "rules": app["rules"]}
-        if (timeout := self._link.workflows[draft.run.workflow]["timeout"]) is not None:
-            data |= {"deadline": draft.now + timeout, "timeout": timeout}
-        if (time := start_time(self._ledger, draft.run)) is not None:
+        if (timeout := self._link.workflows[txn.run.workflow]["timeout"]) is not None:
+            data |= {"deadline": txn.now + timeout, "timeout": timeout}
+        if (time := start_time(self._records, txn.run)) is not None:
             data["time"] = time
-        draft.add("run_started", **data)
+        txn.add("run_started", **data)
 
     async def _pause(self) -> None:
         await self._tasks.sleep(0)
@@ -234,75 +236,74 @@ class Activations:
     ) -> bool:
         """Whether the commands were recorded and the run is still live."""
         commands = [Event(**command | {"command": True}) for command in answer["commands"]]
-        if live.inheritance:
-            live.inheritance.catch_up(self._ledger.draft(run_id).run.event_count)
-            commands = live.inheritance.with_last_payloads(live.inheritance.adopt(commands))
+        if live.reuse:
+            live.reuse.catch_up(self._commits.begin(run_id).run.event_count)
+            commands = live.reuse.with_last_payloads(live.reuse.adopt(commands))
         commands = await self._recorder.prepare(run_id, commands)
-        with self._ledger.change(run_id) as draft:
-            if worker.live.get(run_id) is not live or answer["first"] != draft.run.commands:
+        with self._commits.transaction(run_id) as txn:
+            if worker.live.get(run_id) is not live or answer["first"] != txn.run.commands:
                 return False
-            if draft.run.status is RunStatus.STALLED and draft.run.stalled_step is None:
-                draft.add("run_resumed")
+            if txn.run.status is RunStatus.STALLED and txn.run.stalled_step is None:
+                txn.add("run_resumed")
             for hook_id, count in answer.get("consumed", {}).items():
-                note_consumed(draft, hook_id, count)
-        if live.inheritance:
-            self._record_inheriting(run_id, commands, live.inheritance)
+                note_consumed(txn, hook_id, count)
+        if live.reuse:
+            self._record_reusing(run_id, commands, live.reuse)
         else:
             self._recorder.record(run_id, commands)
         return worker.live.get(run_id) is live  # a run's end evicts it
 
-    def _record_inheriting(self, run_id: str, commands: list[Event], heir: Reuse) -> None:
+    def _record_reusing(self, run_id: str, commands: list[Event], reuse: Reuse) -> None:
         """New work is held back until the copies are made, or it could win a race that it lost."""
-        commits: list[Commit] = []
-        self._ledger.on_staged.append(commits.append)
+        commits = self._recorded = []
         try:
             self._recorder.record(run_id, commands)
         finally:
-            self._ledger.on_staged.remove(commits.append)
-        heir.catch_up(self._ledger.draft(run_id).run.event_count)
+            self._recorded = None
+        reuse.catch_up(self._commits.begin(run_id).run.event_count)
         for commit in commits:
             for record in commit.records.values():
-                if isinstance(record, Delivery) and heir.must_wait(record):
-                    self._queue.set_aside(record.id, inheriting_lane(run_id))
+                if isinstance(record, Delivery) and reuse.must_wait(record):
+                    self._queue.set_aside(record.id, reusing_lane(run_id))
 
     async def _conclude(self, delivery: Delivery, live: LiveRun) -> None:
         """If the workflow has seen every event, give it inherited ones or finish the delivery."""
         run_id = delivery.run_id
-        with self._ledger.change(run_id) as draft:
-            if live.has_news(draft.run):
+        with self._commits.transaction(run_id) as txn:
+            if live.has_news(txn.run):
                 return
-            if not (live.inheritance and live.inheritance.owes):
-                while held := self._queue.take(inheriting_lane(run_id)):
+            if not (live.reuse and live.reuse.owes):
+                while held := self._queue.take(reusing_lane(run_id)):
                     self._queue.put_back(held.id)
-                return draft.finish(delivery)
-        copies = await live.inheritance.next_copies()
-        with self._ledger.change(run_id) as draft:
-            if draft.live:
-                append_copies(draft, copies)
+                return txn.finish(delivery)
+        copies = await live.reuse.next_copies()
+        with self._commits.transaction(run_id) as txn:
+            if txn.live:
+                append_copies(txn, copies)
 
-    async def inherited(self, run_id: str) -> None:
+    async def payloads_copied(self, run_id: str) -> None:
         """Wait while a retry has outcomes to copy, so that a new payload follows the old ones."""
-        while (run := self._ledger.run(run_id)) and run.retry_of and self._link.member:
+        while (run := self._records.run(run_id)) and run.retry_of and self._link.member:
             live = self._workers.of_run(run_id, run.workflow).live.get(run_id)
             if run.status is not RunStatus.RUNNING or not self._queue.workflow_delivery(run_id):
                 return
-            if live and live.inheritance and not live.inheritance.owes_payloads:
+            if live and live.reuse and not live.reuse.owes_payloads:
                 return
             await self._tasks.sleep(_LOOK_SECONDS)
 
     def _charge(self, delivery: Delivery, exit: Exit, patience: float | None) -> None:
         """The worker died in this run, or was stopped after `patience` seconds of it."""
         attempts = delivery.attempts + 1
-        with self._ledger.change(delivery.run_id) as draft:
-            if draft.live and (patience or attempts > 1):  # one death may have come from outside
-                self._workers.quarantine.catch(draft.run_id, draft.run.workflow)
+        with self._commits.transaction(delivery.run_id) as txn:
+            if txn.live and (patience or attempts > 1):  # one death may have come from outside
+                self._workers.quarantine.catch(txn.run_id, txn.run.workflow)
             if patience:
                 if patience >= quarantine.PATIENCE_SECONDS:
                     reason = quarantine.spin_reason()
-                    stall(draft, self._queue, delivery, f"{reason}\n{exit.stack}".rstrip())
+                    stall(txn, self._queue, delivery, f"{reason}\n{exit.stack}".rstrip())
             elif attempts < _MAX_ATTEMPTS:
-                due = draft.now + backoff(attempts)
-                draft.reschedule(delivery.id, attempts=attempts, not_before=due)
+                due = txn.now + backoff(attempts)
+                txn.reschedule(delivery.id, attempts=attempts, not_before=due)
             else:
                 reason = quarantine.crash_reason(attempts, exit.cause)
-                stall(draft, self._queue, delivery, f"{reason}\n{exit.stack}".rstrip())
+                stall(txn, self._queue, delivery, f"{reason}\n{exit.stack}".rstrip())

@@ -1,46 +1,49 @@
 """Records a workflow's commands. Those that claim a token or continue the run reach beyond it."""
 
 import secrets
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.large_payloads import LargePayloads
+from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit.run_locks import RunLocks
 from localworld.coordinator.commit.run_transaction import RunTransaction
 from localworld.model.events import Event
 from localworld.model.names import new_id
-from localworld.model.records import Hook, Run, Token, evolve
+from localworld.model.records import Hook, Token, evolve
+from localworld.model.rules import holds
 
 _EVENTS_PER_READ = 200
 
 
-def holds(run: Run, token: Token, now: float) -> bool:
-    """Whether the run's claim still counts."""
-    return run.live or (token.retain_until is not None and now < token.retain_until)
-
-
-def note_consumed(draft: RunTransaction, hook_id: str, count: int) -> None:
+def note_consumed(txn: RunTransaction, hook_id: str, count: int) -> None:
     """Keep count, so that the payloads which a run ends without taking can be named."""
-    hook = draft.get(Hook, hook_id)
+    hook = txn.get(Hook, hook_id)
     if hook and count > (hook.consumed or 0):
-        draft.add("hook_consumed", hook_id, count=count)
+        txn.add("hook_consumed", hook_id, count=count)
 
 
+@dataclass(eq=False)
 class CommandRecorder:
-    def __init__(self, ledger: Ledger, base_url: str) -> None:
-        self._ledger = ledger
-        self._base_url = base_url.rstrip("/")
+    _records: RecordCache
+    _commits: GroupCommit
+    _locks: RunLocks
+    _payloads: LargePayloads
+    _base_url: str
 
     async def prepare(self, run_id: str, commands: list[Event]) -> list[Event]:
-        return [await self._ledger.spill(run_id, command) for command in commands]
+        return [await self._payloads.store(run_id, command) for command in commands]
 
     def record(self, run_id: str, commands: list[Event]) -> None:
         position = 0
         while position < len(commands):
-            with self._ledger.change(run_id) as draft:
-                if not draft.live:
+            with self._commits.transaction(run_id) as txn:
+                if not txn.live:
                     return
                 while position < len(commands) and commands[position].type not in _REACHING:
-                    draft.append(commands[position])
+                    txn.append(commands[position])
                     position += 1
             if position < len(commands):
                 _REACHING[commands[position].type](self, run_id, commands[position])
@@ -54,56 +57,56 @@ class CommandRecorder:
             webhook = command.data["webhook"] | {"url": url}
             command = evolve(command, data=command.data | {"webhook": webhook})
         self._lock_token(run_id, name)
-        with self._ledger.change(run_id) as draft:
-            if not draft.live:
+        with self._commits.transaction(run_id) as txn:
+            if not txn.live:
                 return
-            held = self._holder(draft, name)
+            held = self._holder(txn, name)
             if held is None:
-                draft.append(command)
+                txn.append(command)
             elif held.reserved and held.run_id == run_id:
-                note_consumed(draft, held.id, held.received)
-                draft.add("hook_disposed", held.id)
-                draft.append(evolve(command, data=command.data | {"follows": held.id}))
+                note_consumed(txn, held.id, held.received)
+                txn.add("hook_disposed", held.id)
+                txn.append(evolve(command, data=command.data | {"follows": held.id}))
                 for payload in self._last_payloads(held, held.received):
-                    draft.append(evolve(payload, subject=command.subject))
+                    txn.append(evolve(payload, subject=command.subject))
             elif not command.data.get("force"):
                 data = {"token": name, "holder": held.run_id}
                 if "time" in command.data:
                     data["time"] = command.data["time"]
-                draft.append(Event("hook_conflict", command.subject, data, command=True))
+                txn.append(Event("hook_conflict", command.subject, data, command=True))
             else:
-                loser = draft if held.run_id == run_id else self._ledger.draft(held.run_id)
+                loser = txn if held.run_id == run_id else self._commits.begin(held.run_id)
                 if loser.live:
                     loser.add("hook_taken", held.id, token=name, holder=run_id)
-                draft.append(command)
-                if loser is not draft:
-                    draft.preceded_by = loser
+                txn.append(command)
+                if loser is not txn:
+                    txn.preceded_by = loser
 
     def _lock_token(self, run_id: str, name: str) -> None:
         holder = run_id
         while True:
-            self._ledger.lock(run_id, holder, f"\ntoken:{name}")
-            token = self._ledger.get(Token, name)
+            self._locks.lock(run_id, holder, f"\ntoken:{name}")
+            token = self._records.get(Token, name)
             if token is None or token.run_id in (holder, run_id):
                 return
             holder = token.run_id
 
-    def _holder(self, draft: RunTransaction, name: str) -> Hook | None:
-        token = draft.get(Token, name)
-        run = self._ledger.run(token.run_id) if token else None
-        if not (token and run and holds(run, token, draft.now)):
+    def _holder(self, txn: RunTransaction, name: str) -> Hook | None:
+        token = txn.get(Token, name)
+        run = self._records.run(token.run_id) if token else None
+        if not (token and run and holds(run, token, txn.now)):
             return None
-        if not run.live and (run.origin or run.id) == draft.run.origin:
+        if not run.live and (run.origin or run.id) == txn.run.origin:
             return None  # a retry inherits what its forerunner retains
-        return draft.get(Hook, token.hook_id)
+        return txn.get(Hook, token.hook_id)
 
     def _last_payloads(self, hook: Hook, count: int) -> list[Event]:
-        run = self._ledger.run(hook.run_id)
+        run = self._records.run(hook.run_id)
         found: list[Event] = []
         last = run.event_count if run else 0
         while len(found) < count and last > hook.slot:
             first = max(hook.slot, last - _EVENTS_PER_READ) + 1
-            for event in reversed(self._ledger.events(hook.run_id, first, last)):
+            for event in reversed(self._records.events(hook.run_id, first, last)):
                 if event.type == "hook_received" and event.subject == hook.id:
                     found.append(event)
             last = first - 1
@@ -111,15 +114,15 @@ class CommandRecorder:
 
     def _continue(self, run_id: str, command: Event) -> None:
         next_id = command.data["next_run_id"]
-        if self._ledger.run(next_id):
+        if self._records.run(next_id):
             next_id = new_id("wrun")
-        self._ledger.lock(run_id, next_id)
-        with self._ledger.change(next_id) as draft:
-            draft.preceded_by = old = self._ledger.draft(run_id)
+        self._locks.lock(run_id, next_id)
+        with self._commits.transaction(next_id) as txn:
+            txn.preceded_by = old = self._commits.begin(run_id)
             run = old.run
             data: dict[str, Any] = {
                 "workflow": run.workflow,
-                "number": self._ledger.backend.next_run_number(),
+                "number": self._commits.next_run_number(),
                 "seed": secrets.randbits(53),
                 "priority": run.priority,
                 "attributes": run.attributes,
@@ -130,15 +133,15 @@ class CommandRecorder:
             if run.parent:
                 data["parent"] = run.parent
             created = evolve(command, type="run_created", data=data, command=False)
-            draft.append(self._copy(created, run_id, next_id))
+            txn.append(self._payloads.copy(created, run_id, next_id))
             for hook_id in run.hooks:
                 hook, used = old.get(Hook, hook_id), command.data.get("consumed", {}).get(hook_id)
                 if hook and (hook.reserved or used is not None):
-                    self._hand_over(hook, used or 0, draft)
+                    self._hand_over(hook, used or 0, txn)
                     note_consumed(old, hook.id, hook.received)
             old.append(evolve(command, data=command.data | {"next_run_id": next_id}))
             if run.cancel_requested:  # the request may have come after the code's last look
-                draft.cancel(force=True)
+                txn.cancel(force=True)
 
     def _hand_over(self, hook: Hook, used: int, to: RunTransaction) -> None:
         """Keep the token and the untaken payloads until the next run's code claims them."""
@@ -148,13 +151,7 @@ class CommandRecorder:
         for payload in self._last_payloads(hook, hook.received - used):
             data = {"key": payload.data["key"]} if "key" in payload.data else {}
             payload = evolve(payload, subject=reserved, data=data)
-            to.append(self._copy(payload, hook.run_id, to.run_id))
-
-    def _copy(self, event: Event, source: str, target: str) -> Event:
-        backend = self._ledger.backend
-        if event.blob is None:
-            return event
-        return evolve(event, blob=backend.store_blob(target, backend.blob(source, event.blob)))
+            to.append(self._payloads.copy(payload, hook.run_id, to.run_id))
 
 
 _REACHING = {"hook_created": CommandRecorder._claim, "run_continued": CommandRecorder._continue}

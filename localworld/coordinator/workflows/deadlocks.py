@@ -1,23 +1,30 @@
 """Finds a child that could never start, because the runs that fill its limit all wait for it."""
 
-from localworld.coordinator.commit.group_commit import Ledger
+from dataclasses import dataclass
+
+from localworld.backends.interface import Backend
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit.run_locks import RunLocks
 from localworld.coordinator.queue.limits import Limits
 from localworld.model.records import Child, Run
 
 
+@dataclass(eq=False)
 class Deadlocks:
-    def __init__(self, ledger: Ledger, limits: Limits) -> None:
-        self._ledger = ledger
-        self._limits = limits
+    _records: RecordCache
+    _commits: GroupCommit
+    _locks: RunLocks
+    _backend: Backend
+    _limits: Limits
 
     async def fail_if_stuck(self, run_id: str, child_id: str) -> bool:
         """The run awaits this child. If that would be for ever, the await gets the reason."""
-        ledger = self._ledger
-        child = ledger.get(Child, run_id, child_id)
+        child = self._records.get(Child, run_id, child_id)
         if not (child and self._limits.of_workflow(child.workflow) and self._holds_a_place(run_id)):
             return False
-        await ledger.durable()  # children are listed from storage
-        run = ledger.latest(child.child_run_id)
+        await self._commits.durable()  # children are listed from storage
+        run = self._locks.latest(child.child_run_id)
         if run and (run.started_at or not run.live):
             return False
         if not self._never_starts(child.workflow, child, set()):
@@ -29,17 +36,17 @@ class Deadlocks:
             f"child that cannot start either, such as run {holder}. "
             "Raise the concurrency, or move the child's work to a workflow of another name"
         )
-        with ledger.change(run_id) as draft:
-            if draft.live and (child := draft.get(Child, run_id, child_id)) and not child.ended_at:
+        with self._commits.transaction(run_id) as txn:
+            if txn.live and (child := txn.get(Child, run_id, child_id)) and not child.ended_at:
                 error = {"type_name": "UsageError", "message": message}
-                draft.add("child_failed", child_id, error=error, kind="refused")
+                txn.add("child_failed", child_id, error=error, kind="refused")
         return True
 
     def _holds_a_place(self, run_id: str) -> bool:
         """Whether this run, or one that waits for it, counts against some limit."""
         waiting, seen = [run_id], {run_id}
         for each in waiting:
-            if run := self._ledger.run(each):
+            if run := self._records.run(each):
                 if self._limits.of_workflow(run.workflow):
                     return True
                 waiting += (above := {watcher["run_id"] for watcher in run.watchers} - seen)
@@ -47,7 +54,7 @@ class Deadlocks:
         return False
 
     def _never_starts(self, workflow: str, awaited: Child, assumed: set[str]) -> bool:
-        holders = [self._ledger.run(run_id) for run_id in self._limits.full(workflow)]
+        holders = [self._records.run(run_id) for run_id in self._limits.full(workflow)]
         return bool(holders) and all(self._never_ends(run, awaited, assumed) for run in holders)
 
     def _never_ends(self, run: Run | None, awaited: Child, assumed: set[str]) -> bool:
@@ -62,7 +69,7 @@ class Deadlocks:
         if not run.children_awaited:
             return False
         return any(
-            self._never_ends(self._ledger.latest(child.child_run_id), awaited, assumed)
-            for child in self._ledger.backend.scan(Child, run.id)[0]
+            self._never_ends(self._locks.latest(child.child_run_id), awaited, assumed)
+            for child in self._backend.scan(Child, run.id)[0]
             if child.ended_at is None and not child.detached
         )

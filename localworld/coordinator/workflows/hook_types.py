@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.workflows.activations import Activations
 from localworld.coordinator.workflows.worker_link import WorkerLost
 from localworld.errors import InvalidInput, Unavailable, rebuild
@@ -11,19 +11,21 @@ from localworld.model.records import Hook
 Check = Callable[[str, bytes], Awaitable[None]]  # takes the ID of a typed hook, and a payload
 
 
-async def require_fit(ledger: Ledger, check: Check, hook: Hook | None, payload: bytes) -> None:
+async def require_fit(
+    records: RecordCache, check: Check, hook: Hook | None, payload: bytes
+) -> None:
     # A placeholder goes by the hook of the run before, whose token the code will claim again.
     while hook and hook.reserved:
-        hook = ledger.get(Hook, hook.follows) if hook.follows else None
+        hook = records.get(Hook, hook.follows) if hook.follows else None
     if hook and hook.typed:
         await check(hook.id, payload)
 
 
 async def check_in_worker(
-    ledger: Ledger, activations: Activations, hook_id: str, payload: bytes
+    records: RecordCache, activations: Activations, hook_id: str, payload: bytes
 ) -> None:
     """Raises `InvalidInput`, or `Unavailable` if the run cannot be replayed up to the hook."""
-    while (hook := ledger.get(Hook, hook_id)) and (run := ledger.run(hook.run_id)):
+    while (hook := records.get(Hook, hook_id)) and (run := records.run(hook.run_id)):
         worker = await activations.load(run, hook.slot)
         if worker is None:
             raise Unavailable(

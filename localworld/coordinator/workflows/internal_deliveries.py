@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
 from localworld.coordinator.commit.run_transaction import RunTransaction
-from localworld.coordinator.queue.deliveries import CHORES, DeliveryQueue
+from localworld.coordinator.queue.deliveries import INTERNAL, DeliveryQueue
 from localworld.coordinator.queue.retries import DeliveryRetries
 from localworld.coordinator.tasks import Task, Tasks
 from localworld.coordinator.workflows.children import ChildDeliveries
@@ -22,40 +22,40 @@ class InternalDeliveries:
 
     def __init__(
         self,
-        ledger: Ledger,
+        commits: GroupCommit,
         queue: DeliveryQueue,
         tasks: Tasks,
         failures: DeliveryRetries,
         children: ChildDeliveries,
-        on_nudged: Callable[[str], None],
+        on_woken: Callable[[str], None],
     ) -> None:
-        self._on_nudged = on_nudged
+        self._on_woken = on_woken
         self._tasks = tasks
         self._between_runs = children.handlers
         self._under_way: dict[str, Task] = {}
-        self._ledger = ledger
+        self._commits = commits
         self._queue = queue
         self._failures = failures
         self._handlers: dict[DeliveryKind, Callable[[RunTransaction, Delivery], None]] = {
             DeliveryKind.WAIT: self._end_wait,
             DeliveryKind.TIMEOUT: self._time_out,
-            DeliveryKind.WORKFLOW: self._nudge_workflow,
-            DeliveryKind.STEP: self._nudge_step,
+            DeliveryKind.WORKFLOW: self._wake_workflow,
+            DeliveryKind.STEP: self._wake_step,
         }
 
     def run(self) -> None:
         for _ in range(_PER_ROUND):
-            delivery = self._queue.take(CHORES)
+            delivery = self._queue.take(INTERNAL)
             if delivery is None:
                 return
             if delivery.kind in self._between_runs:
                 self._under_way[delivery.id] = self._tasks.spawn(self._deliver(delivery))
                 continue
             try:
-                with self._ledger.change(delivery.run_id) as draft:
-                    if draft.live:
-                        self._handlers[delivery.kind](draft, delivery)
-                    draft.finish(delivery)
+                with self._commits.transaction(delivery.run_id) as txn:
+                    if txn.live:
+                        self._handlers[delivery.kind](txn, delivery)
+                    txn.finish(delivery)
             except LocalWorldError as error:
                 self._failures.retry(delivery, error)
 
@@ -68,38 +68,38 @@ class InternalDeliveries:
     async def _deliver(self, delivery: Delivery) -> None:
         try:
             await self._between_runs[delivery.kind](delivery)
-            with self._ledger.change(delivery.run_id) as draft:
-                draft.finish(delivery)
+            with self._commits.transaction(delivery.run_id) as txn:
+                txn.finish(delivery)
         except LocalWorldError as error:
             self._failures.retry(delivery, error)
         finally:
             self._under_way.pop(delivery.id, None)
 
-    def _time_out(self, draft: RunTransaction, delivery: Delivery) -> None:
+    def _time_out(self, txn: RunTransaction, delivery: Delivery) -> None:
         """Cancel the code, and give its cleanup as long again before the run fails outright."""
         timeout = (delivery.options or {})["timeout"]
-        if delivery.subject == _CLEANUP or draft.run.status is RunStatus.STALLED:
+        if delivery.subject == _CLEANUP or txn.run.status is RunStatus.STALLED:
             message = f"the run took longer than its timeout of {show_duration(timeout)}"
             classes = ["TimeoutError", "OSError", "Exception", "BaseException"]
             error = {"type_name": "TimeoutError", "message": message, "classes": classes}
-            draft.add("run_failed", error=error)
+            txn.add("run_failed", error=error)
             return
-        if not draft.run.cancel_requested:
-            draft.add("run_cancel_requested", timeout=timeout)
-        due = draft.now + max(timeout, _LEAST_CLEANUP_SECONDS)
-        draft.deliver(delivery.kind, subject=_CLEANUP, not_before=due, options=delivery.options)
+        if not txn.run.cancel_requested:
+            txn.add("run_cancel_requested", timeout=timeout)
+        due = txn.now + max(timeout, _LEAST_CLEANUP_SECONDS)
+        txn.deliver(delivery.kind, subject=_CLEANUP, not_before=due, options=delivery.options)
 
-    def _end_wait(self, draft: RunTransaction, delivery: Delivery) -> None:
-        wait = draft.get(Wait, draft.run_id, str(delivery.subject))
+    def _end_wait(self, txn: RunTransaction, delivery: Delivery) -> None:
+        wait = txn.get(Wait, txn.run_id, str(delivery.subject))
         if wait and wait.ended_at is None:
-            draft.add("wait_completed", wait.id)
+            txn.add("wait_completed", wait.id)
 
-    def _nudge_workflow(self, draft: RunTransaction, _: Delivery) -> None:
-        self._on_nudged(draft.run_id)
-        draft.wake()
+    def _wake_workflow(self, txn: RunTransaction, _: Delivery) -> None:
+        self._on_woken(txn.run_id)
+        txn.wake()
 
-    def _nudge_step(self, draft: RunTransaction, delivery: Delivery) -> None:
+    def _wake_step(self, txn: RunTransaction, delivery: Delivery) -> None:
         """Cut short the step's wait for its next attempt."""
-        step = draft.get(Step, draft.run_id, str(delivery.subject))
+        step = txn.get(Step, txn.run_id, str(delivery.subject))
         if step and step.status is StepStatus.PENDING:
-            draft.reschedule(step.delivery_id, not_before=0.0)
+            txn.reschedule(step.delivery_id, not_before=0.0)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.run_retry.reuse import Reuse
 from localworld.coordinator.workflows.large_results import LARGE_BYTES
 from localworld.ipc.frames import Message
@@ -27,19 +27,20 @@ class LiveRun:
     epoch: int
     known: int = 0  # events up to this slot were sent, are in `unsent`, or do not matter
     unsent: list[Event] = field(default_factory=list)
-    inheritance: Reuse | None = None  # of a retry, once it has been read
+    reuse: Reuse | None = None  # of a retry, once it has been read
 
     def has_news(self, run: Run) -> bool:
         return self.known < run.event_count or any(event.type in WAKING for event in self.unsent)
 
 
+@dataclass(eq=False)
 class LiveRuns:
-    def __init__(self, ledger: Ledger, on_evicted: Callable[[str], None]) -> None:
-        self._ledger = ledger
-        self._on_evicted = on_evicted
+    _records: RecordCache
+    _on_evicted: Callable[[str], None]
+
+    def __post_init__(self) -> None:
         self._runs: OrderedDict[str, LiveRun] = OrderedDict()
         self._epochs = itertools.count(1)
-        ledger.on_staged.append(self._on_staged)
 
     def get(self, run_id: str) -> LiveRun | None:
         return self._runs.get(run_id)
@@ -52,7 +53,7 @@ class LiveRuns:
         for run_id in list(self._runs):
             self.evict(run_id)
 
-    def _on_staged(self, commit: Commit) -> None:
+    def on_staged(self, commit: Commit) -> None:
         if commit.run is None:
             return
         if not commit.run.live:
@@ -81,14 +82,14 @@ class LiveRuns:
         self._runs.move_to_end(run.id)
         if live.known < run.event_count and len(live.unsent) < _EVENTS_PER_MESSAGE:
             last = min(run.event_count, live.known + _EVENTS_PER_MESSAGE)
-            live.unsent += filter(_replayed, self._ledger.events(run.id, live.known + 1, last))
+            live.unsent += filter(_replayed, self._records.events(run.id, live.known + 1, last))
             live.known = last
         events: list[Event] = []
         size = 0
         for event in live.unsent[:_EVENTS_PER_MESSAGE]:
             if last_slot and event.slot > last_slot:
                 break
-            events.append(self._ledger.backend.with_payload(run.id, event))
+            events.append(self._records.with_payload(run.id, event))
             size += len(events[-1].payload or b"")
             if size > _BYTES_PER_MESSAGE:
                 break

@@ -10,9 +10,11 @@ from typing import Any
 import orjson
 from pydantic import TypeAdapter, ValidationError
 
-from localworld.backends.interface import RunFilter
+from localworld.backends.interface import Backend, RunFilter
 from localworld.coordinator import log
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit.run_locks import RunLocks
 from localworld.coordinator.tasks import Tasks
 from localworld.coordinator.workflows.worker_link import WorkflowLink
 from localworld.errors import CorruptRecord, LocalWorldError, Unavailable
@@ -85,14 +87,19 @@ class _Schedule:
     due: float = -math.inf
 
 
+@dataclass(eq=False)
 class Schedules:
-    def __init__(self, ledger: Ledger, link: WorkflowLink, tasks: Tasks, clock: Clock) -> None:
+    _records: RecordCache
+    _commits: GroupCommit
+    _locks: RunLocks
+    _backend: Backend
+    _link: WorkflowLink
+    _tasks: Tasks
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self.enabled = True
-        self._ledger = ledger
-        self._link = link
-        self._tasks = tasks
-        self._clock = clock
-        self._app = link.app  # the one that `_schedules` is of
+        self._app = self._link.app  # the one that `_schedules` is of
         self._schedules: dict[str, _Schedule] = {}
         self._removals_noted = True
         self._busy = False
@@ -123,7 +130,7 @@ class Schedules:
             if not self._removals_noted:
                 self._note_removals()
             reached = [self._serve(each, now) for each in due]
-            await self._ledger.durable()
+            await self._commits.durable()
         except Unavailable:  # which the coordinator reports; nothing here has moved on
             await self._tasks.sleep(_RETRY_SECONDS)
         else:
@@ -145,10 +152,10 @@ class Schedules:
     def _note_removals(self) -> None:
         """So that a schedule which comes back has missed nothing."""
         try:
-            for note in self._ledger.backend.scan(Note, None)[0]:
+            for note in self._backend.scan(Note, None)[0]:
                 name = note.name.removeprefix(_NOTE)
                 if name != note.name and name not in self._schedules and _state(note).cron:
-                    self._ledger.lock(note.name, _WORLD)
+                    self._locks.lock(note.name, _WORLD)
                     self._write(name, self._read(name), cron=None, tz=None)
         except CorruptRecord as damage:
             log.warn(log.Source(), f"cannot look for removed schedules: {damage}")
@@ -175,7 +182,7 @@ class Schedules:
     def _enrol(self, schedule: _Schedule, now: float) -> float:
         """Record the schedule, and give the moment after which its ticks count."""
         name, spec = schedule.workflow, schedule.spec
-        self._ledger.lock(_NOTE + name, _WORLD)
+        self._locks.lock(_NOTE + name, _WORLD)
         state = self._read(name)
         if state.through > now + _CORRECTION_SECONDS:
             back = show_duration(state.through - now)
@@ -189,23 +196,23 @@ class Schedules:
         return through
 
     def _fire(self, schedule: _Schedule, tick: float) -> None:
-        name, spec, ledger = schedule.workflow, schedule.spec, self._ledger
+        name, spec = schedule.workflow, schedule.spec
         run_id = tick_id(name, tick)
-        ledger.lock(_NOTE + name, run_id, _WORLD)
+        self._locks.lock(_NOTE + name, run_id, _WORLD)
         state = self._read(name)
         if tick <= state.through:  # another host was first
             return
         changes: dict[str, Any] = {"last_at": tick, "last_run_id": run_id}
-        if ledger.run(run_id):
+        if self._records.run(run_id):
             pass  # started by hand, before a correction of the clock, or just ahead of a crash
         elif not spec["overlap"] and (unfinished := next(self._unfinished(name, state), None)):
             log.warn(log.Source(run_id), f"skipped: run {unfinished.id} is {unfinished.status}")
             changes = {}
         else:
-            number = ledger.backend.next_run_number()
+            number = self._commits.next_run_number()
             data = {"workflow": name, "seed": secrets.randbits(53), "number": number}
-            with ledger.change(run_id) as draft:
-                draft.append(Event("run_created", None, data, spec["input"].encode()))
+            with self._commits.transaction(run_id) as txn:
+                txn.append(Event("run_created", None, data, spec["input"].encode()))
             if not spec["overlap"]:
                 changes["ended_through"] = number - 1
         # In the run's sync, but after it: commit="files" writes a change's records before its run,
@@ -214,10 +221,10 @@ class Schedules:
 
     def _unfinished(self, name: str, state: State) -> Iterator[Run]:
         """Found by their root, since the runs that they continue or retry may have been pruned."""
-        ledger, after = self._ledger, state.ended_through
-        runs = ledger.staged_runs()
+        after = state.ended_through
+        runs = self._records.staged_runs()
         while True:
-            page, after = ledger.backend.runs(RunFilter(name, _LIVE), after, 200, descending=False)
+            page, after = self._backend.runs(RunFilter(name, _LIVE), after, 200, descending=False)
             for run in (*runs, *page):
                 if run.live and run.workflow == name and run.root.startswith(f"{name}@"):
                     yield run
@@ -225,11 +232,11 @@ class Schedules:
                 return
 
     def _read(self, name: str) -> State:
-        return _state(self._ledger.get(Note, _NOTE + name))
+        return _state(self._records.get(Note, _NOTE + name))
 
     def _write(self, name: str, state: State, **changes: Any) -> None:
-        with self._ledger.change(_WORLD) as draft:
-            draft.put(Note(_NOTE + name, vars(state) | changes))
+        with self._commits.transaction(_WORLD) as txn:
+            txn.put(Note(_NOTE + name, vars(state) | changes))
 
     @operation("schedules.list")
     def list_schedules(self) -> Message:
@@ -237,7 +244,7 @@ class Schedules:
         return {"items": [self._show(name, spec) for name, spec in sorted(specs.items()) if spec]}
 
     def _show(self, name: str, spec: ScheduleSpec) -> Message:
-        state, now = _state(self._ledger.backend.get(Note, _NOTE + name)), self._clock.now()
+        state, now = _state(self._backend.get(Note, _NOTE + name)), self._clock.now()
         since = state.through if now < state.through <= now + _CORRECTION_SECONDS else now
         next_at = Ticks(spec["cron"], spec["tz"]).after(since)
         return {

@@ -49,12 +49,16 @@ class WorkflowLink:
 
     def attach(self, member: PoolWorker, ready: Message) -> None:
         if self.member:
-            self.member.tenant = None
+            self.member.handler = None
             self._drop_questions(None)
-        self.member, member.tenant = member, self
+        self.member, member.handler = member, self
         self.app = ready
         self.workflows = {spec["name"]: spec for spec in ready["workflows"]}
         self._attached.resolve(None)
+
+    def concurrency(self, workflow: str) -> int | None:
+        limit: int | None = self.workflows.get(workflow, {}).get("concurrency")
+        return limit
 
     def catalog(self) -> dict[str, Message]:
         return self.workflows

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
-from localworld.coordinator.commit.group_commit import Ledger
+from localworld.backends.interface import Commit
+from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.steps.pool import Pool, PoolWorker
 from localworld.coordinator.workflows.large_results import is_large_result, send_ahead
 from localworld.coordinator.workflows.live_runs import LiveRuns
@@ -40,9 +41,11 @@ class WorkflowWorkerState:
 
 
 class WorkflowWorkers:
-    def __init__(self, ledger: Ledger, reactor: Reactor, pool: Pool, link: WorkflowLink) -> None:
+    def __init__(
+        self, records: RecordCache, reactor: Reactor, pool: Pool, link: WorkflowLink
+    ) -> None:
         self.quarantine = Quarantine()
-        self._ledger = ledger
+        self._records = records
         self._reactor = reactor
         self._pool = pool
         self._workers: dict[Role, WorkflowWorkerState] = {}
@@ -50,12 +53,10 @@ class WorkflowWorkers:
         self.extra: list[
             WorkflowWorkerState
         ] = []  # those of the quarantine, once it has been needed
-        ledger.on_staged.append(self.quarantine.on_staged)
 
     def _add(self, role: Role, link: WorkflowLink) -> WorkflowWorkerState:
         link.patience = partial(self.quarantine.patience, role)
-        self._ledger.on_durable.append(link.on_durable)
-        self._workers[role] = WorkflowWorkerState(role, link, LiveRuns(self._ledger, link.evict))
+        self._workers[role] = WorkflowWorkerState(role, link, LiveRuns(self._records, link.evict))
         return self._workers[role]
 
     def of_run(self, run_id: str, workflow: str | None) -> WorkflowWorkerState:
@@ -93,6 +94,15 @@ class WorkflowWorkers:
         self.quarantine.release(run_id)
         for worker in self._workers.values():
             worker.live.evict(run_id)
+
+    def on_staged(self, commit: Commit) -> None:
+        self.quarantine.on_staged(commit)
+        for worker in self._workers.values():
+            worker.live.on_staged(commit)
+
+    def on_durable(self, commit: Commit) -> None:
+        for worker in self._workers.values():
+            worker.link.on_durable(commit)
 
     def evict_all(self) -> None:
         for worker in self._workers.values():

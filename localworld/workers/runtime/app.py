@@ -10,12 +10,11 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, TypedDict
 
-import localworld
 from localworld.errors import AppError, UsageError
 from localworld.sdk.definitions import Runners
 from localworld.workers.runtime import source_snapshot
 
-PACKAGE_FOLDER = os.path.dirname(os.path.abspath(localworld.__file__))
+PACKAGE_FOLDER = os.path.abspath(f"{__file__}/../../..")
 
 # The name that multiprocessing gives a re-imported script, so a step's own pools can find it too.
 _SCRIPT = "__mp_main__"

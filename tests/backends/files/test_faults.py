@@ -78,7 +78,7 @@ def test_a_kill_at_any_call_of_clear_leaves_all_or_nothing(open_files, tmp_path)
         home, faults, calls = tmp_path / str(last), Faults(), itertools.count()
         backend = open_files(at=home, disk=faults, **OPTIONS)
         backend.commit(STORY[:2])
-        backend.rest()
+        backend.on_idle()
 
         def before(call, args, calls=calls, last=last):
             if next(calls) >= last:
@@ -132,7 +132,7 @@ def test_a_failing_write_out_bounds_the_backlog_and_resumes(open_files, caplog):
         backend.commit([change])
     with pytest.raises(Unavailable, match=f"Errno {errno.ENOSPC}"):
         backend.commit(STORY[MOST_SEALED_SEGMENTS:])
-    assert backend.rest()
+    assert backend.on_idle()
     assert state_of(backend) == STATES[MOST_SEALED_SEGMENTS]
     assert len(caplog.records) == 1
     faults.heal()
@@ -145,9 +145,9 @@ def test_records_are_not_rewritten_once_their_segment_may_be_gone(open_files):
     backend = open_files(disk=faults, executor=Inline())
     backend.commit(STORY[:1])
     faults.fail(lambda call, args: (call, *args) == ("sync", "journal"))
-    assert backend.rest()
+    assert backend.on_idle()
     faults.before = lambda call, args: calls.append(call)
-    assert backend.rest() and not backend.rest()
+    assert backend.on_idle() and not backend.on_idle()
     assert calls == ["remove", "sync"]
 
 

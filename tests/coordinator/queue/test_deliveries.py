@@ -6,7 +6,7 @@ import pytest
 from ulid import ULID
 
 import localworld as lw
-from localworld.coordinator.queue.deliveries import backoff
+from localworld.coordinator.queue.retries import backoff
 from localworld.coordinator.queue.timer_heap import TimerHeap
 from tests.harness import eventually
 

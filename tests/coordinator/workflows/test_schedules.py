@@ -10,7 +10,6 @@ import pytest
 import localworld as lw
 from localworld import testing
 from localworld.backends.files.records.writer import RecordWriter
-from localworld.coordinator.commit.group_commit import Ledger
 from localworld.maintenance.verify.verification import verify
 from localworld.system.clock import Clock
 from localworld.world import open_for_call
@@ -62,7 +61,7 @@ class Site(Clock):
 
     def jump(self, seconds):
         self.time += seconds
-        schedules = self.world._service._coordinator.schedules
+        schedules = self.world._service._coordinator.parts.schedules
 
         def settled():
             listed(self.world)  # wakes the coordinator
@@ -245,7 +244,7 @@ def test_a_tick_outlasts_a_failed_commit(site, monkeypatch):
         raise lw.Unavailable("the disk is full")
 
     with site.serving(app()):
-        monkeypatch.setattr(Ledger, "_write", fail_once)
+        monkeypatch.setattr(site.world._backend, "commit", fail_once)
         assert site.jump(HOUR) == ["01T01:00"]
 
 

@@ -111,7 +111,7 @@ class JournalMode:
         if segment.size >= self._seal_bytes:
             self._seal()
 
-    def rest(self) -> bool:
+    def on_idle(self) -> bool:
         if self._write_out and self._write_out.done():
             self._advance()
         if not self._sealed:  # behind a failing write-out, small segments would fill the backlog
@@ -174,12 +174,12 @@ class JournalMode:
         assert write_out
         write_out.result()
         self._sealed.popleft()
-        self._overlay.backlog.written(self._overlay.layers.pop(0))
+        self._overlay.layers.pop(0)
         self._failing = False
         self._start_write_out()
 
     def _advance(self) -> None:
-        """A write-out that failed is tried again at the next seal or rest."""
+        """A write-out that failed is tried again at the next seal, or when idle."""
         try:
             self._finish_write_out()
         except OSError as error:

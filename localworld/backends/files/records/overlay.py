@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from localworld.backends.files.backlog import Backlog
 from localworld.backends.files.disk import Disk
 from localworld.backends.files.records.layout import FileLocation, Write, path
 from localworld.backends.files.records.layout import Layer as Layer
@@ -27,7 +26,6 @@ def lay(layer: Layer, writes: Iterable[Write]) -> None:
 class Overlay:
     def __init__(self, disk: Disk, *, hide_files: bool = False) -> None:
         self.layers: list[Layer] = []  # oldest first
-        self.backlog = Backlog()
         self.changes = 0  # while it stays the same, so does all that was read
         self._disk = disk
         self._hide_files = hide_files
@@ -44,7 +42,7 @@ class Overlay:
                 return entries[name]
         if self._hide_files:
             return None
-        return self.backlog.read(folder, name) or self._disk.read(path(folder, name))
+        return self._disk.read(path(folder, name))
 
     def reading_ahead(self, items: list[T], location: Callable[[T], FileLocation]) -> Iterator[T]:
         """The items, for a caller that reads the file of each, which may not be cached."""

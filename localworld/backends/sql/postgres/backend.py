@@ -250,11 +250,8 @@ class PostgresBackend(SqlBackend):
         return super().get(kind, *key)
 
     def events(self, run_id: str, first_slot: int, last_slot: int) -> list[Event]:
-        if first_slot == last_slot:
-            if (cached := self._confirmed(run_id)) and first_slot in cached.inputs:
-                return [cached.inputs[first_slot]]
-            if body := self._ending.pop((run_id, first_slot), None):
-                return [self._event(run_id, first_slot, body)]
+        if first_slot == last_slot and (body := self._ending.pop((run_id, first_slot), None)):
+            return [self._event(run_id, first_slot, body)]
         return super().events(run_id, first_slot, last_slot)
 
     def commit(self, changes: Sequence[Change]) -> None:

@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 
 from localworld.backends import serialization
 from localworld.backends.interface import Change
-from localworld.model.events import Event
 from localworld.model.records import Run, Step
 
 _MOST_RUNS = 2000
 _MOST_STEPS = 10_000
-_LARGEST_INPUT_BYTES = 1024
 
 
 @dataclass
@@ -22,7 +20,6 @@ class CachedRun:
     run: Run
     context: str = ""
     steps: dict[str, Step] = field(default_factory=dict)  # open ones
-    inputs: dict[int, Event] = field(default_factory=dict)  # their `step_created`, by slot
 
 
 class RunCache:
@@ -50,14 +47,6 @@ class RunCache:
             for record in commit.records.values():
                 if isinstance(record, Step):
                     self._learn_step(cached, record)
-            for event in commit.events:
-                is_input = event.type == "step_created" and event.subject in cached.steps
-                if (
-                    is_input
-                    and not event.blob
-                    and len(event.payload or b"") <= _LARGEST_INPUT_BYTES
-                ):
-                    cached.inputs[event.slot] = event
         for run_id, cached in changed.items():
             if cached.run.live:
                 cached.context = serialization.dump(cached.run).decode().rstrip()
@@ -71,8 +60,6 @@ class RunCache:
         if step.open and self._steps < _MOST_STEPS:
             cached.steps[step.id] = step
             self._steps += 1
-        else:
-            cached.inputs.pop(step.slot, None)
 
     def _forget(self, run_id: str) -> None:
         self._steps -= len(self._runs.pop(run_id).steps)

@@ -39,7 +39,7 @@ def test_a_round_on_known_runs_takes_two_round_trips(backend, by, trips):
     assert backend.run("a") == by.runs["a"]
     assert backend.run("b") is None
     step = backend.get(Step, "a", "s1")
-    assert backend.events("a", step.slot, step.slot)[0].payload == b"[7]"
+    assert step.open
     changes = [[by.commit("a", STARTED)], [by.create("b", backend.next_run_number())]]
     backend.commit_round(changes, news=[("changed", "a")])
     assert len(trips) == 2

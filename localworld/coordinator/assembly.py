@@ -1,0 +1,196 @@
+"""Builds the coordinator's parts, and says in which order they hear of each commit."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from localworld.config import DEFAULT_BASE_URL, Config
+from localworld.coordinator import log
+from localworld.coordinator.api.changes import ChangeOperations
+from localworld.coordinator.api.deliveries import DeliveryOperations
+from localworld.coordinator.api.hooks import HookOperations
+from localworld.coordinator.api.reload import ReloadOperations
+from localworld.coordinator.api.retry import RetryOperations
+from localworld.coordinator.api.runs import RunOperations
+from localworld.coordinator.api.sessions import SessionOperations
+from localworld.coordinator.api.snapshots import SnapshotOperations
+from localworld.coordinator.api.streams import StreamOperations
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit.large_payloads import LargePayloads
+from localworld.coordinator.commit.waiters import Waiters
+from localworld.coordinator.hosting import Hosting
+from localworld.coordinator.metrics.counters import MetricCounters
+from localworld.coordinator.queue.deliveries import UNWANTED, stalled_lane
+from localworld.coordinator.queue.retries import DeliveryRetries
+from localworld.coordinator.retention.pruning import Retention
+from localworld.coordinator.run_retry.new_run import RunRetries
+from localworld.coordinator.steps.attempts import StepAttempts
+from localworld.coordinator.steps.dispatch import Dispatch
+from localworld.coordinator.steps.file_sync import FileSync
+from localworld.coordinator.steps.pool import Pool
+from localworld.coordinator.steps.queued_writes import QueuedWrites
+from localworld.coordinator.steps.step_requests import StepRequests
+from localworld.coordinator.streams import StreamWrites
+from localworld.coordinator.tasks import Tasks
+from localworld.coordinator.workflows.activations import Activations
+from localworld.coordinator.workflows.children import ChildDeliveries
+from localworld.coordinator.workflows.commands import CommandRecorder
+from localworld.coordinator.workflows.deadlocks import Deadlocks
+from localworld.coordinator.workflows.hook_types import check_in_worker
+from localworld.coordinator.workflows.internal_deliveries import InternalDeliveries
+from localworld.coordinator.workflows.schedules import Schedules
+from localworld.coordinator.workflows.workers import WorkflowWorkers
+from localworld.errors import LocalWorldError
+from localworld.ipc.reactor import Reactor
+from localworld.model.records import Delivery, Step
+from localworld.queries.run_parts import RunPartQueries
+from localworld.queries.runs import RunQueries
+from localworld.queries.streams import StreamReads
+from localworld.workers.protocol import Launcher
+
+
+class Parts:
+    def __init__(
+        self,
+        config: Config,
+        hosting: Hosting,
+        reactor: Reactor,
+        launcher: Launcher,
+        sync_now: Callable[[], None],
+        on_worker_problem: Callable[[str], None],
+    ) -> None:
+        self.hosting, clock = hosting, reactor.clock
+        self.requested: set[str] | None = None  # if set, only runs with these roots advance
+        backend, records, locks = hosting.backend, hosting.records, hosting.locks
+        queue, limits, link, sync = hosting.queue, hosting.limits, hosting.link, hosting.sync
+        self.tasks = tasks = Tasks(reactor)
+        self.waiters = waiters = Waiters(reactor)
+        self.commits = commits = GroupCommit(
+            hosting.staged,
+            records,
+            locks,
+            sync,
+            queue,
+            clock,
+            hosting.write_staged,
+            backend.next_run_number,
+        )
+        payloads, retries = LargePayloads(backend, reactor), DeliveryRetries(commits, queue)
+        run_retries = RunRetries(records, commits, locks, payloads)
+
+        self.pool = pool = Pool(reactor, launcher, config, on_worker_problem)
+        streams = StreamWrites(records, commits, waiters, hosting.id)
+        queued = QueuedWrites(commits, backend, streams, tasks)
+        requests = StepRequests(tasks, streams, records, commits)
+        files = FileSync(reactor, [os.fspath(config.dir), os.curdir])
+        pool.on_closed.append(files.close)
+        self.steps = steps = StepAttempts(
+            records,
+            commits,
+            payloads,
+            queue,
+            tasks,
+            pool,
+            reactor,
+            requests,
+            limits,
+            files,
+            queued,
+            sync,
+        )
+        self.dispatch = Dispatch(queue, pool, steps, limits, retries)
+
+        self.workflow_workers = workers = WorkflowWorkers(records, reactor, pool, link)
+        pool.on_workflow_worker = workers.attach
+        deadlocks = Deadlocks(records, commits, locks, backend, limits)
+        base_url = (config.base_url or DEFAULT_BASE_URL).rstrip("/")
+        recorder = CommandRecorder(records, commits, locks, payloads, base_url)
+        self.activations = activations = Activations(
+            records, commits, payloads, queue, tasks, workers, retries, recorder, limits, deadlocks
+        )
+        children = ChildDeliveries(
+            records, commits, locks, payloads, backend, deadlocks, run_retries
+        )
+        self.internal = InternalDeliveries(commits, queue, tasks, retries, children, self._on_woken)
+        self.schedules = Schedules(records, commits, locks, backend, link, tasks, clock)
+        self.check_payload = hosting.check_payload or partial(check_in_worker, records, activations)
+
+        self.metrics = MetricCounters(config, clock, records, backend, queue, pool)
+        self.retention = Retention(
+            config.retain, records, commits, backend, sync, queue, tasks, clock, sync_now
+        )
+
+        # The queue goes first: the others move deliveries that it must already have.
+        commits.on_staged = [
+            queue.on_staged,
+            limits.on_staged,
+            workers.on_staged,
+            activations.on_staged,
+            steps.on_staged,
+        ]
+        # Unwanted steps are stopped before any caller is woken, and the log comes last.
+        commits.on_durable = [
+            workers.on_durable,
+            streams.on_durable,
+            steps.on_durable,
+            self.metrics.on_durable,
+            waiters.on_durable,
+            log.on_durable,
+            self.retention.on_durable,
+        ]
+
+        queries, stream_reads = RunQueries(backend, self._progress), StreamReads(backend)
+        self.reloading = ReloadOperations(pool, queue)
+        self.operations = [
+            queries,
+            RunPartQueries(backend, queries, clock),
+            RunOperations(
+                records, commits, locks, payloads, queries, waiters, link, self._on_requested
+            ),
+            ChangeOperations(records, commits, locks, payloads, queries, self.check_payload),
+            HookOperations(
+                records,
+                commits,
+                payloads,
+                backend,
+                queries,
+                waiters,
+                self.check_payload,
+                activations.payloads_copied,
+            ),
+            DeliveryOperations(records, commits),
+            RetryOperations(commits, run_retries, queries, self._on_requested),
+            SnapshotOperations(backend),
+            SessionOperations(records, commits, locks, backend, clock),
+            stream_reads,
+            StreamOperations(streams, stream_reads, waiters),  # its get_chunks replaces the reads'
+            self.reloading,
+            self.schedules,
+            self.metrics,
+            self.retention,
+        ]
+
+    def advance_only_requested(self) -> None:
+        self.requested = set()
+        self.schedules.enabled = False
+        self.hosting.queue.wanted = self._was_requested
+
+    def _on_requested(self, root: str) -> None:
+        if self.requested is not None and self.hosting.advances_runs:
+            self.requested.add(root)
+            self.hosting.queue.bring_back(UNWANTED)
+            self.hosting.on_requested()
+
+    def _was_requested(self, delivery: Delivery) -> bool:
+        with suppress(LocalWorldError):
+            run = self.hosting.records.run(delivery.run_id) if self.requested else None
+            return run is not None and run.root in (self.requested or ())
+        return False
+
+    def _on_woken(self, run_id: str) -> None:
+        self.hosting.queue.bring_back(stalled_lane(run_id))
+        self.hosting.on_woken(run_id)
+
+    def _progress(self, step: Step) -> object:
+        return self.steps.progress(step) or self.hosting.progress_elsewhere(step)

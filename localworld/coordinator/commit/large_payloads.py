@@ -1,0 +1,32 @@
+"""Stores a large payload ahead of its event, so that no commit has to carry it."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from localworld.backends.interface import LARGE_PAYLOAD_BYTES, Backend
+from localworld.coordinator.tasks import Promise
+from localworld.ipc.reactor import Reactor
+from localworld.model.events import Event
+from localworld.model.records import evolve
+
+
+@dataclass(eq=False)
+class LargePayloads:
+    _backend: Backend
+    _reactor: Reactor
+
+    async def store(self, run_id: str, event: Event) -> Event:
+        """The event as it should be appended. The payload is written off the loop."""
+        payload = event.payload
+        if payload is None or len(payload) < LARGE_PAYLOAD_BYTES:
+            return event
+        stored: Promise[Future[str]] = Promise()
+        self._reactor.offload(lambda: self._backend.store_blob(run_id, payload), stored.resolve)
+        return evolve(event, payload=None, blob=(await stored).result())
+
+    def copy(self, event: Event, source: str, target: str) -> Event:
+        """An event of the run `source`, as it should be appended to the run `target`."""
+        if event.blob is None:
+            return event
+        payload = self._backend.blob(source, event.blob)
+        return evolve(event, blob=self._backend.store_blob(target, payload))

@@ -1,0 +1,77 @@
+"""The parts that differ between a coordinator on its own and one host among many."""
+
+from typing import Any
+
+from localworld.backends.interface import Backend
+from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit.run_locks import RunLocks
+from localworld.coordinator.commit.staged_changes import StagedChanges
+from localworld.coordinator.commit.sync_policy import SyncPolicy
+from localworld.coordinator.queue.deliveries import DeliveryQueue
+from localworld.coordinator.queue.limits import Limits
+from localworld.coordinator.workflows.hook_types import Check
+from localworld.coordinator.workflows.worker_link import WorkflowLink
+from localworld.ipc.frames import Message
+from localworld.ipc.reactor import Reactor
+from localworld.model.names import new_id
+from localworld.model.records import Delivery, Step
+
+
+class Hosting:
+    """The coordinator is given one. What its methods do here is right for a single host."""
+
+    id: str  # of the holder of streams' sessions
+    backend: Backend
+    link: WorkflowLink
+    queue: DeliveryQueue
+    staged: StagedChanges
+    records: RecordCache
+    locks: RunLocks
+    sync: SyncPolicy
+    limits: Limits
+    advances_runs = True
+    check_payload: Check | None = None  # if there is no workflow worker here to ask
+
+    def start(self, coordinator: Any) -> None: ...
+
+    def write_staged(self) -> None:
+        self.backend.commit(self.staged.changes)
+
+    def stored_deliveries(self) -> list[Delivery]:
+        """Those that this host is to deliver."""
+        return self.backend.deliveries()
+
+    def before_delivering(self) -> None: ...
+
+    def after_delivering(self) -> None: ...
+
+    def seconds_to_wait(self) -> float | None:
+        return None
+
+    def on_requested(self) -> None:
+        """The coordinator advances only requested runs, and there is another of those."""
+
+    def on_woken(self, run_id: str) -> None: ...
+
+    def progress_elsewhere(self, step: Step) -> object:
+        return None
+
+    def status(self, own: Message) -> Message:
+        return own | {"queue": self.queue.counts()}
+
+
+class SingleHost(Hosting):
+    def __init__(self, backend: Backend, reactor: Reactor, *, isolated: bool) -> None:
+        clock = reactor.clock
+        self.id, self.backend = new_id("host"), backend
+        self.link = WorkflowLink(reactor, isolated=isolated)
+        self.queue, self.staged, self.sync = (
+            DeliveryQueue(clock),
+            StagedChanges(),
+            SyncPolicy(clock),
+        )
+        self.records = RecordCache(backend, self.queue.find, True)
+        self.locks = RunLocks(self.records)
+        self.limits = Limits(
+            self.records, self.locks, backend, self.queue, self.link.concurrency, clock
+        )
