@@ -1,183 +1,113 @@
 """Durable workflows for CPU-heavy Python, on machines that you own."""
 
+# `X as X` marks a name as exported; sorting would give each one a statement of its own.
+# ruff: noqa: I001
+
 import importlib
 from typing import TYPE_CHECKING
 
 from localworld.errors import (
-    AppError,
-    Closed,
-    Conflict,
-    CorruptRecord,
-    FatalError,
-    HookConflict,
-    HookForceClaimed,
-    HookNotFound,
-    InUse,
-    InvalidInput,
-    LocalWorldError,
-    NotFound,
-    NotPrepared,
-    Refused,
-    RetryableError,
-    RunCancelled,
-    RunExists,
-    RunFailed,
-    RunNotFound,
-    StepFailed,
-    StepOutOfMemory,
-    StepTimedOut,
-    StorageVersionError,
-    TooLarge,
-    Unauthorized,
-    Unavailable,
-    UndecodableValue,
-    UnsupportedValue,
-    UsageError,
-    WorkerCrashed,
-    WorkflowNotFound,
+    AppError as AppError,
+    Closed as Closed,
+    Conflict as Conflict,
+    CorruptRecord as CorruptRecord,
+    FatalError as FatalError,
+    HookConflict as HookConflict,
+    HookForceClaimed as HookForceClaimed,
+    HookNotFound as HookNotFound,
+    InUse as InUse,
+    InvalidInput as InvalidInput,
+    LocalWorldError as LocalWorldError,
+    NotFound as NotFound,
+    NotPrepared as NotPrepared,
+    Refused as Refused,
+    RetryableError as RetryableError,
+    RunCancelled as RunCancelled,
+    RunExists as RunExists,
+    RunFailed as RunFailed,
+    RunNotFound as RunNotFound,
+    StepFailed as StepFailed,
+    StepOutOfMemory as StepOutOfMemory,
+    StepTimedOut as StepTimedOut,
+    StorageVersionError as StorageVersionError,
+    TooLarge as TooLarge,
+    Unauthorized as Unauthorized,
+    Unavailable as Unavailable,
+    UndecodableValue as UndecodableValue,
+    UnsupportedValue as UnsupportedValue,
+    UsageError as UsageError,
+    WorkerCrashed as WorkerCrashed,
+    WorkflowNotFound as WorkflowNotFound,
 )
 
 if TYPE_CHECKING:
-    from localworld.client import (
-        AsyncClient,
-        AsyncRun,
-        Chunk,
-        Client,
-        ErrorDetails,
-        EventDetails,
-        HookDetails,
-        Receipt,
-        Run,
-        RunDetails,
-        StepDetails,
+    from localworld.client.async_handles import AsyncClient as AsyncClient, AsyncRun as AsyncRun
+    from localworld.client.details import (
+        Chunk as Chunk,
+        ErrorDetails as ErrorDetails,
+        EventDetails as EventDetails,
+        HookDetails as HookDetails,
+        Receipt as Receipt,
+        RunDetails as RunDetails,
+        StepDetails as StepDetails,
     )
+    from localworld.client.handles import Client as Client, Run as Run
     from localworld.client.records import (
-        ChunkPage,
-        NewEvent,
-        NewMessage,
-        Page,
-        QueuedMessage,
-        Session,
-        StreamDetails,
+        ChunkPage as ChunkPage,
+        NewEvent as NewEvent,
+        NewMessage as NewMessage,
+        Page as Page,
+        QueuedMessage as QueuedMessage,
+        Session as Session,
+        StreamDetails as StreamDetails,
     )
-    from localworld.config import Config
-    from localworld.connecting import connect, connect_async
-    from localworld.model.records import RunStatus, StepStatus
-    from localworld.sdk.children import Child, start
-    from localworld.sdk.context import RunInfo
-    from localworld.sdk.cron import Cron
-    from localworld.sdk.definitions import Runners, Step, Workflow, step, workflow
-    from localworld.sdk.hooks import Hook, Response, Webhook, WebhookRequest, hook, webhook
-    from localworld.sdk.in_step import StepInfo, checkpoint, progress, run_info, step_info
+    from localworld.config import Config as Config
+    from localworld.connecting import connect as connect, connect_async as connect_async
+    from localworld.model.records import RunStatus as RunStatus, StepStatus as StepStatus
+    from localworld.sdk.children import Child as Child, start as start
+    from localworld.sdk.context import RunInfo as RunInfo
+    from localworld.sdk.cron import Cron as Cron
+    from localworld.sdk.definitions import (
+        Runners as Runners,
+        Step as Step,
+        Workflow as Workflow,
+        step as step,
+        workflow as workflow,
+    )
+    from localworld.sdk.hooks import (
+        Hook as Hook,
+        Response as Response,
+        Webhook as Webhook,
+        WebhookRequest as WebhookRequest,
+        hook as hook,
+        webhook as webhook,
+    )
+    from localworld.sdk.in_step import (
+        StepInfo as StepInfo,
+        checkpoint as checkpoint,
+        progress as progress,
+        run_info as run_info,
+        step_info as step_info,
+    )
     from localworld.sdk.in_workflow import (
-        continue_as_new,
-        deprecate_patch,
-        now,
-        on_rollback,
-        patched,
-        random,
-        set_attributes,
-        sleep,
-        uuid,
+        continue_as_new as continue_as_new,
+        deprecate_patch as deprecate_patch,
+        now as now,
+        on_rollback as on_rollback,
+        patched as patched,
+        random as random,
+        set_attributes as set_attributes,
+        sleep as sleep,
+        uuid as uuid,
     )
-    from localworld.sdk.streams import StreamWriter, emit, stream
-    from localworld.world import World
-
-__all__ = [
-    "AppError",
-    "AsyncClient",
-    "AsyncRun",
-    "Child",
-    "Chunk",
-    "ChunkPage",
-    "Client",
-    "Closed",
-    "Config",
-    "Conflict",
-    "CorruptRecord",
-    "Cron",
-    "ErrorDetails",
-    "EventDetails",
-    "FatalError",
-    "Hook",
-    "HookConflict",
-    "HookDetails",
-    "HookForceClaimed",
-    "HookNotFound",
-    "InUse",
-    "InvalidInput",
-    "LocalWorldError",
-    "NewEvent",
-    "NewMessage",
-    "NotFound",
-    "NotPrepared",
-    "Page",
-    "QueuedMessage",
-    "Receipt",
-    "Refused",
-    "Response",
-    "RetryableError",
-    "Run",
-    "RunCancelled",
-    "RunDetails",
-    "RunExists",
-    "RunFailed",
-    "RunInfo",
-    "RunNotFound",
-    "RunStatus",
-    "Runners",
-    "Session",
-    "Step",
-    "StepDetails",
-    "StepFailed",
-    "StepInfo",
-    "StepOutOfMemory",
-    "StepStatus",
-    "StepTimedOut",
-    "StorageVersionError",
-    "StreamDetails",
-    "StreamWriter",
-    "TooLarge",
-    "Unauthorized",
-    "Unavailable",
-    "UndecodableValue",
-    "UnsupportedValue",
-    "UsageError",
-    "Webhook",
-    "WebhookRequest",
-    "WorkerCrashed",
-    "Workflow",
-    "WorkflowNotFound",
-    "World",
-    "checkpoint",
-    "connect",
-    "connect_async",
-    "continue_as_new",
-    "deprecate_patch",
-    "emit",
-    "hook",
-    "now",
-    "on_rollback",
-    "patched",
-    "progress",
-    "random",
-    "run_info",
-    "set_attributes",
-    "sleep",
-    "start",
-    "step",
-    "step_info",
-    "stream",
-    "uuid",
-    "webhook",
-    "workflow",
-]
+    from localworld.sdk.streams import StreamWriter as StreamWriter, emit as emit, stream as stream
+    from localworld.world import World as World
 
 # Loaded on first use, so that a worker or a quick command pays only for what it needs.
 _LAZY = {
-    "client": "Client ErrorDetails EventDetails Run RunDetails StepDetails",
     "client.async_handles": "AsyncClient AsyncRun",
-    "client.details": "Chunk HookDetails Receipt",
+    "client.details": "Chunk ErrorDetails EventDetails HookDetails Receipt RunDetails StepDetails",
+    "client.handles": "Client Run",
     "client.records": "ChunkPage NewEvent NewMessage Page QueuedMessage Session StreamDetails",
     "config": "Config",
     "connecting": "connect connect_async",
@@ -197,6 +127,8 @@ _LAZY = {
 _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names.split()}
 
 if not TYPE_CHECKING:
+    _ERRORS = [name for name, value in globals().items() if isinstance(value, type)]
+    __all__ = sorted([*_ERRORS, *_MODULE_OF])
 
     def __getattr__(name):
         if name not in _MODULE_OF:

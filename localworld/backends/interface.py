@@ -7,7 +7,16 @@ from typing import Any, TypeVar
 
 from localworld.errors import CorruptRecord
 from localworld.model.events import Event
-from localworld.model.records import Delivery, Key, Note, Record, Removal, Run, RunStatus, evolve
+from localworld.model.records import (
+    Delivery,
+    Note,
+    Record,
+    RecordChanges,
+    Removal,
+    Run,
+    RunStatus,
+    evolve,
+)
 from localworld.system.clock import Clock
 
 R = TypeVar("R", bound=Record)
@@ -23,8 +32,7 @@ class Commit:
     expected: int  # the run's event count before it
     run: Run | None = None  # the view after it, if there are events
     events: list[Event] = field(default_factory=list)
-    records: dict[tuple[type[Record], Key], Record | None] = field(default_factory=dict)
-    """Whole records, or None to delete one, which need not exist."""
+    records: RecordChanges = field(default_factory=dict)  # one that is deleted need not exist
 
 
 Change = Sequence[Commit]

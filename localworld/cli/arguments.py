@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from localworld.cli.output.terminal import clip
-from localworld.codec import MAX_BYTES, MAX_DEPTH
+from localworld.codec import MAX_BYTES
+from localworld.codec.typed_text import DECIMAL, as_text, json_or_text, load_json
 from localworld.errors import InvalidInput, TooLarge
 
 if TYPE_CHECKING:
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
 
 _NEGATIVE = re.compile(r"-(\.?\d|Infinity$)")
 _NOT_AN_OPTION = "\0"  # no real word contains it
-_OPTIONAL = re.compile(r"\b(None|Optional)\b")
-_DECIMAL = re.compile(r"(Optional\[)?(decimal\.)?Decimal(]| \| None)?")  # a float would lose digits
 _POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 _KEYWORD = ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")
 
@@ -78,28 +75,12 @@ def parse_payload(word: str) -> Any:
 
 
 def _parse(word: str, parameter: Parameter | None) -> Any:
-    if parameter is not None and (parameter["text"] or _DECIMAL.fullmatch(parameter["annotation"])):
-        return _parse_text(word, optional=bool(_OPTIONAL.search(parameter["annotation"])))
+    if parameter is not None and (parameter["text"] or DECIMAL.fullmatch(parameter["annotation"])):
+        is_file = word.startswith("@") and word.lower().endswith(".json")
+        return _read(word[1:]) if is_file else as_text(word, parameter["annotation"])
     if word.startswith("@"):
         return _read(word[1:])
-    try:
-        return _load(word, f"the argument {clip(word, 60)}")
-    except InvalidInput as error:
-        meant_as_json = word.lstrip().startswith(("{", "[", '"'))
-        if meant_as_json or not isinstance(error.__cause__, json.JSONDecodeError):
-            raise
-        return word  # a path, a date or an enum's value needs no quotes
-
-
-def _parse_text(word: str, *, optional: bool) -> Any:
-    if word.startswith("@") and word.lower().endswith(".json"):
-        return _read(word[1:])
-    if optional and word == "null":
-        return None
-    if word.startswith('"'):
-        with suppress(ValueError):
-            return json.loads(word)
-    return word
+    return json_or_text(word, f"the argument {clip(word, 60)}")
 
 
 def _read(path: str) -> Any:
@@ -118,29 +99,4 @@ def _read(path: str) -> Any:
         )
     if not data.strip():
         raise InvalidInput(f"{path} is empty; it must hold one JSON value")
-    return _load(data, path)
-
-
-def _load(document: str | bytes, source: str) -> Any:
-    try:
-        return json.loads(document, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        raise InvalidInput(
-            f"{source} is not valid JSON at line {error.lineno}, column {error.colno}: "
-            f"{error.msg.removesuffix(' at')}"
-        ) from error
-    except UnicodeDecodeError as error:
-        raise InvalidInput(f"{source} is not JSON text: {error}; save it as UTF-8") from None
-    except RecursionError:
-        raise TooLarge(f"{source} is nested too deeply; the limit is {MAX_DEPTH} levels") from None
-    except ValueError as error:
-        raise InvalidInput(f"{source} cannot be used: {error}") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"an object has the key {clip(key, 60)!r} twice")
-        found[key] = value
-    return found
+    return load_json(data, path)

@@ -70,9 +70,8 @@ def no_store(_: click.Context, __: click.Parameter, value: str) -> str:
 def _directory(ctx: click.Context, parameter: click.Parameter, path: str) -> str:
     if not path:
         raise click.BadParameter("it must not be empty")
-    return os.path.expanduser(
-        no_store(ctx, parameter, path)
-    )  # the shell leaves the ~ in --dir=~/data
+    # The shell leaves the ~ in --dir=~/data.
+    return os.path.expanduser(no_store(ctx, parameter, path))
 
 
 def checked(check: Callable[[str], str]) -> Callable[[click.Context, object, Any], str | None]:
@@ -107,7 +106,7 @@ def _check_store(url: str) -> str:
 
 
 def world(command: F) -> F:
-    """Which World a client command means. It takes these as `**where`, for `reach`."""
+    """Which World a client command means. It takes these as `**where`, for `connect`."""
     command = token("The bearer token for --url.")(command)
     command = option(
         "--url",
@@ -140,21 +139,12 @@ def directory(command: F) -> F:
     )(command)
 
 
-def as_json(command: F) -> F:
-    return option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
-
-
-def always_json(command: F) -> F:
-    """Lets a script pass --json to every command."""
-    return option("--json", is_flag=True, expose_value=False, help="The result is always JSON.")(
-        command
-    )
-
-
-def workers(command: F) -> F:
-    return option(
-        "--workers",
-        metavar="N",
-        type=click.IntRange(0, MAX_WORKERS),
-        help="Step worker processes: by default one per CPU; 0 runs steps in this process.",
-    )(command)
+as_json = option("--json", "as_json", is_flag=True, help="Print JSON.")
+# Lets a script pass --json to every command.
+always_json = option("--json", is_flag=True, expose_value=False, help="The result is always JSON.")
+workers = option(
+    "--workers",
+    metavar="N",
+    type=click.IntRange(0, MAX_WORKERS),
+    help="Step worker processes: by default one per CPU; 0 runs steps in this process.",
+)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple, Unpack, overload
 
 from localworld.client import operations
 from localworld.client.async_driver import iterate, perform
@@ -16,6 +16,7 @@ from localworld.client.details import (
     StepDetails,
 )
 from localworld.client.handles import Client
+from localworld.client.operations import StartOptions
 from localworld.client.streams import StreamReader
 from localworld.client.transports.asynchronous import AsyncInProcess, async_transport_to
 from localworld.client.transports.interface import Address, AsyncTransport, WorldLike
@@ -103,13 +104,7 @@ class AsyncClient:
 
     @overload
     async def start(
-        self,
-        workflow: BoundWorkflow[R],
-        *,
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        self, workflow: BoundWorkflow[R], **options: Unpack[StartOptions]
     ) -> AsyncRun[R]: ...
 
     @overload
@@ -118,10 +113,7 @@ class AsyncClient:
         workflow: Callable[[*Args], Coroutine[Any, Any, R]],  # a ParamSpec allows no keywords
         *args: *Args,
         kwargs: None = None,
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        **options: Unpack[StartOptions],
     ) -> AsyncRun[R]: ...
 
     @overload
@@ -130,10 +122,7 @@ class AsyncClient:
         workflow: Workflow[..., R],
         *args: Any,
         kwargs: Mapping[str, Any],
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        **options: Unpack[StartOptions],
     ) -> AsyncRun[R]: ...
 
     @overload
@@ -142,10 +131,7 @@ class AsyncClient:
         workflow: str,
         *args: Any,
         kwargs: Mapping[str, Any] | None = None,
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        **options: Unpack[StartOptions],
     ) -> AsyncRun[Any]: ...
 
     async def start(  # type: ignore[misc]  # mypy cannot see that *Any covers *Args
@@ -153,20 +139,9 @@ class AsyncClient:
         workflow: Any,
         *args: Any,
         kwargs: Mapping[str, Any] | None = None,
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        **options: Unpack[StartOptions],
     ) -> AsyncRun[Any]:
-        starting = operations.start(
-            workflow,
-            args,
-            kwargs=kwargs,
-            id=id,
-            attributes=attributes,
-            priority=priority,
-            delay=delay,
-        )
+        starting = operations.start(workflow, args, kwargs=kwargs, **options)
         return AsyncRun(self._transport, (await perform(self._transport, starting))["id"])
 
     async def get(self, id: str) -> AsyncRun[Any]:

@@ -5,16 +5,18 @@ Values are decoded when first read, so that a process without the app's classes 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from functools import cache, cached_property
+from typing import Any, TypeVar, cast
 
 from localworld.codec import decode
 from localworld.errors import Failure
 from localworld.ipc.frames import Message
 from localworld.model.records import RunStatus, StepStatus
 from localworld.units import moment
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,77 +139,45 @@ class Chunk:
         return decode(self._payload)
 
 
+@cache
+def _field_names(kind: Any) -> tuple[list[str], list[str]]:
+    """Those of the dataclass's public fields that hold a time, and the others."""
+    public = [each for each in fields(kind) if each.name[0] != "_"]
+    times = [each.name for each in public if "datetime" in str(each.type)]
+    return times, [each.name for each in public if each.name not in times]
+
+
+def _build(kind: type[T], stored: Message, **converted: Any) -> T:
+    """A field that is not among the `converted` takes the stored value of the same name."""
+    times, others = _field_names(cast(Any, kind))
+    copied = {name: stored[name] for name in others if name not in converted}
+    return kind(**copied, **{name: _time(stored[name]) for name in times}, **converted)
+
+
+def _outcome(call: Message) -> dict[str, Any]:
+    values = {"_input": call.get("input"), "_output": call.get("output")}
+    return values | {"error": _error(call["error"])}
+
+
 def run_details(run: Message) -> RunDetails:
-    return RunDetails(
-        id=run["id"],
-        workflow=run["workflow"],
-        status=RunStatus(run["status"]),
-        created_at=datetime.fromtimestamp(run["created_at"], UTC),
-        start_at=_time(run["start_at"]),
-        started_at=_time(run["started_at"]),
-        ended_at=_time(run["ended_at"]),
-        priority=run["priority"],
-        attributes=dict(run["attributes"]),
-        steps_created=run["steps"],
-        steps_settled=run["steps_settled"],
-        cancel_requested=run["cancel_requested"],
-        stall_reason=run["stall_reason"],
-        error=_error(run["error"]),
-        parent=run["parent"],
-        retry_of=run["retry_of"],
-        retried_as=run["retried_as"],
-        continued_as=run["continued_as"],
-        _input=run.get("input"),
-        _output=run.get("output"),
-    )
+    own = {"steps_created": run["steps"], "attributes": dict(run["attributes"])}
+    return _build(RunDetails, run, status=RunStatus(run["status"]), **own, **_outcome(run))
 
 
 def step_details(step: Message) -> StepDetails:
-    usage, progress = step["usage"] or {}, step["progress"]
-    return StepDetails(
-        id=step["id"],
-        name=step["name"],
-        status=StepStatus(step["status"]),
-        attempt=step["attempt"],
-        progress=(progress[0], progress[1]) if progress else None,
-        created_at=datetime.fromtimestamp(step["created_at"], UTC),
-        started_at=_time(step["started_at"]),
-        ended_at=_time(step["ended_at"]),
-        retry_at=_time(step["retry_at"]),
-        error=_error(step["error"]),
-        wall_seconds=usage.get("wall_seconds"),
-        cpu_seconds=usage.get("cpu_seconds"),
-        peak_bytes=usage.get("peak_bytes"),
-        _input=step.get("input"),
-        _output=step.get("output"),
-    )
+    usage = step["usage"] or {}
+    own = {name: usage.get(name) for name in ("wall_seconds", "cpu_seconds", "peak_bytes")}
+    own["progress"] = tuple(step["progress"]) if step["progress"] else None
+    return _build(StepDetails, step, status=StepStatus(step["status"]), **own, **_outcome(step))
 
 
 def event_details(event: Message) -> EventDetails:
-    return EventDetails(
-        id=event["id"],
-        type=event["type"],
-        at=datetime.fromtimestamp(event["at"], UTC),
-        subject=event["subject"],
-        data=event["data"],
-        _payload=event["payload"],
-    )
+    return _build(EventDetails, event, _payload=event["payload"])
 
 
 def hook_details(hook: Message) -> HookDetails:
-    return HookDetails(
-        id=hook["id"],
-        token=hook["token"],
-        run_id=hook["run_id"],
-        url=(hook["webhook"] or {}).get("url"),
-        resumable=hook["resumable"],
-        received=hook["received"],
-        untaken=hook["untaken"],
-        created_at=datetime.fromtimestamp(hook["created_at"], UTC),
-        ended_at=_time(hook["ended_at"]),
-        retain_until=_time(hook["retain_until"]),
-        _metadata=hook.get("metadata"),
-    )
+    url = (hook["webhook"] or {}).get("url")
+    return _build(HookDetails, hook, url=url, _metadata=hook.get("metadata"))
 
 
 def chunk_details(chunk: Message) -> Chunk:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from localworld.client import operations, records
@@ -22,15 +23,7 @@ from localworld.client.details import (
     step_details,
 )
 from localworld.client.driver import perform
-from localworld.client.records import (
-    ChunkPage,
-    NewEvent,
-    NewMessage,
-    Page,
-    QueuedMessage,
-    Session,
-    StreamDetails,
-)
+from localworld.client.operations import StartOptions
 from localworld.client.transports.blocking import InProcess
 from localworld.client.transports.interface import WorldLike
 from localworld.codec import encode
@@ -61,9 +54,9 @@ class _Group:
         given = {name: value for name, value in input.items() if value is not None}
         return self._transport.call(f"{self._name}.{operation}", given)
 
-    def _list(self, make: Callable[[Message], T], /, **input: Any) -> Page[T]:
+    def _list(self, make: Callable[[Message], T], /, **input: Any) -> records.Page[T]:
         page = self._call("list", **input)
-        return Page(items=[make(item) for item in page["items"]], cursor=page["cursor"])
+        return records.Page(items=[make(item) for item in page["items"]], cursor=page["cursor"])
 
 
 class RunsApi(_Group):
@@ -74,20 +67,9 @@ class RunsApi(_Group):
         workflow: Workflow[..., Any] | BoundWorkflow[Any] | str,
         *args: Any,
         kwargs: Mapping[str, Any] | None = None,
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        **options: Unpack[StartOptions],
     ) -> RunDetails:
-        starting = operations.start(
-            workflow,
-            args,
-            kwargs=kwargs,
-            id=id,
-            attributes=attributes,
-            priority=priority,
-            delay=delay,
-        )
+        starting = operations.start(workflow, args, kwargs=kwargs, **options)
         return run_details(perform(self._transport, starting))
 
     def get(self, id: str, *, payloads: bool = True) -> RunDetails:
@@ -100,7 +82,7 @@ class RunsApi(_Group):
         status: str | Iterable[str] | None = None,
         attributes: Mapping[str, str] | None = None,
         **paging: Unpack[Paging],
-    ) -> Page[RunDetails]:
+    ) -> records.Page[RunDetails]:
         """Newest first, by default."""
         return self._list(run_details, **operations.filters(workflow, status, attributes), **paging)
 
@@ -136,11 +118,11 @@ class EventsApi(_Group):
         expected_count: int | None = None,
     ) -> EventDetails:
         """Raises `Conflict` if the run has another number of events than `expected_count`."""
-        event = NewEvent(type, subject=subject, data=data, value=value)
+        event = records.NewEvent(type, subject=subject, data=data, value=value)
         return self.append_batch(run_id, [event], expected_count=expected_count)[0]
 
     def append_batch(
-        self, run_id: str, events: Iterable[NewEvent], *, expected_count: int | None = None
+        self, run_id: str, events: Iterable[records.NewEvent], *, expected_count: int | None = None
     ) -> list[EventDetails]:
         """All or none of them."""
         given = [records.event_input(event) for event in events]
@@ -157,7 +139,7 @@ class EventsApi(_Group):
 
     def list(
         self, run_id: str, *, subject: str | None = None, **paging: Unpack[Paging]
-    ) -> Page[EventDetails]:
+    ) -> records.Page[EventDetails]:
         """With a `subject`, only those about that step, hook, wait or child."""
         return self._list(event_details, run_id=run_id, subject=subject, **paging)
 
@@ -168,7 +150,7 @@ class StepsApi(_Group):
     def get(self, run_id: str, id: str, *, payloads: bool = True) -> StepDetails:
         return step_details(self._call("get", run_id=run_id, id=id, payloads=payloads))
 
-    def list(self, run_id: str, **paging: Unpack[Paging]) -> Page[StepDetails]:
+    def list(self, run_id: str, **paging: Unpack[Paging]) -> records.Page[StepDetails]:
         return self._list(step_details, run_id=run_id, **paging)
 
 
@@ -181,7 +163,9 @@ class HooksApi(_Group):
     def get_by_token(self, token: str) -> HookDetails:
         return perform(self._transport, operations.hook(token))
 
-    def list(self, run_id: str | None = None, **paging: Unpack[Paging]) -> Page[HookDetails]:
+    def list(
+        self, run_id: str | None = None, **paging: Unpack[Paging]
+    ) -> records.Page[HookDetails]:
         return self._list(hook_details, run_id=run_id, **paging)
 
     def resume(self, token: str, payload: Any = None, *, key: str | None = None) -> Receipt:
@@ -198,12 +182,16 @@ class QueueApi(_Group):
         step_id: str | None = None,
         not_before: datetime | None = None,
         idempotency_key: str | None = None,
-    ) -> QueuedMessage:
+    ) -> records.QueuedMessage:
         """Have the run advanced, or a step attempted. A held key gives the pending message."""
-        wanted = NewMessage(step_id=step_id, not_before=not_before, idempotency_key=idempotency_key)
+        wanted = records.NewMessage(
+            step_id=step_id, not_before=not_before, idempotency_key=idempotency_key
+        )
         return self.queue_batch(run_id, [wanted])[0]
 
-    def queue_batch(self, run_id: str, messages: Iterable[NewMessage]) -> list[QueuedMessage]:
+    def queue_batch(
+        self, run_id: str, messages: Iterable[records.NewMessage]
+    ) -> list[records.QueuedMessage]:
         given = [records.message_input(message) for message in messages]
         queued = self._call("queue_batch", run_id=run_id, messages=given)
         return [records.queued_message(message) for message in queued["items"]]
@@ -218,20 +206,20 @@ class StreamsApi(_Group):
 
     def write(
         self, run_id: str, value: Any, *, name: str = "", key: str | None = None
-    ) -> StreamDetails:
+    ) -> records.StreamDetails:
         """A repeated `key` writes once."""
         return self.write_many(run_id, [value], name=name, key=key)
 
     def write_many(
         self, run_id: str, values: Iterable[Any], *, name: str = "", key: str | None = None
-    ) -> StreamDetails:
+    ) -> records.StreamDetails:
         return records.stream_details(
             self._call("write_many", run_id=run_id, name=name, values=_encoded(values), key=key)
         )
 
     def close(
-        self, run_id: str, *, name: str = "", session: Session | None = None
-    ) -> StreamDetails:
+        self, run_id: str, *, name: str = "", session: records.Session | None = None
+    ) -> records.StreamDetails:
         """Without the `session` that is open, it waits for that to be released."""
         if session is not None and (session.run_id, session.name) != (run_id, name):
             raise InvalidInput(f"the session is for {session.name!r} of run {session.run_id}")
@@ -240,20 +228,22 @@ class StreamsApi(_Group):
 
     def open_session(
         self, run_id: str, *, name: str = "", timeout: Duration | None = None
-    ) -> Session:
+    ) -> records.Session:
         """Wait for the sole right to write."""
         wait = None if timeout is None else seconds("timeout", timeout)
         opened = self._call("open_session", run_id=run_id, name=name, timeout=wait)
-        return Session(run_id=run_id, name=name, id=opened["session"], sequence=opened["sequence"])
+        return records.Session(
+            run_id=run_id, name=name, id=opened["session"], sequence=opened["sequence"]
+        )
 
-    def write_session(self, session: Session, values: Iterable[Any]) -> Session:
+    def write_session(self, session: records.Session, values: Iterable[Any]) -> records.Session:
         """Gives the session to use for the next write."""
         written = self._call(
             "write_session", **_naming(session), sequence=session.sequence, values=_encoded(values)
         )
         return replace(session, sequence=written["sequence"])
 
-    def release_session(self, session: Session) -> None:
+    def release_session(self, session: records.Session) -> None:
         self._call("release_session", **_naming(session))
 
     def get_chunks(
@@ -264,7 +254,7 @@ class StreamsApi(_Group):
         start: int = 0,
         limit: int = 100,
         timeout: Duration = 0,
-    ) -> ChunkPage:
+    ) -> records.ChunkPage:
         """If there is none from `start` on, it waits up to `timeout` for one."""
         wait = seconds("timeout", timeout)
         return records.chunk_page(
@@ -273,7 +263,7 @@ class StreamsApi(_Group):
             )
         )
 
-    def info(self, run_id: str, *, name: str = "") -> StreamDetails:
+    def info(self, run_id: str, *, name: str = "") -> records.StreamDetails:
         return records.stream_details(self._call("info", run_id=run_id, name=name))
 
     def list(
@@ -283,13 +273,13 @@ class StreamsApi(_Group):
         cursor: str | None = None,
         limit: int = 100,
         order: Literal["asc", "desc"] = "asc",
-    ) -> Page[StreamDetails]:
+    ) -> records.Page[records.StreamDetails]:
         return self._list(
             records.stream_details, run_id=run_id, cursor=cursor, limit=limit, order=order
         )
 
 
-def _naming(session: Session) -> Message:
+def _naming(session: records.Session) -> Message:
     return {"run_id": session.run_id, "name": session.name, "session": session.id}
 
 
@@ -305,26 +295,9 @@ class Groups(ABC):
     @abstractmethod
     def request(self, method: str, input: Message, /) -> Future[Any]: ...
 
-    @property
-    def runs(self) -> RunsApi:
-        return RunsApi(self)
-
-    @property
-    def events(self) -> EventsApi:
-        return EventsApi(self)
-
-    @property
-    def steps(self) -> StepsApi:
-        return StepsApi(self)
-
-    @property
-    def hooks(self) -> HooksApi:
-        return HooksApi(self)
-
-    @property
-    def queue(self) -> QueueApi:
-        return QueueApi(self)
-
-    @property
-    def streams(self) -> StreamsApi:
-        return StreamsApi(self)
+    runs = cached_property(RunsApi)
+    events = cached_property(EventsApi)
+    steps = cached_property(StepsApi)
+    hooks = cached_property(HooksApi)
+    queue = cached_property(QueueApi)
+    streams = cached_property(StreamsApi)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple, Unpack, overload
 
 from localworld.client import operations
 from localworld.client.details import (
@@ -15,6 +15,7 @@ from localworld.client.details import (
     StepDetails,
 )
 from localworld.client.driver import iterate, perform
+from localworld.client.operations import StartOptions
 from localworld.client.streams import StreamReader
 from localworld.client.transports.blocking import InProcess, transport_to
 from localworld.client.transports.interface import Address, Transport, WorldLike
@@ -126,15 +127,7 @@ class Client:
         self._transport.close()
 
     @overload
-    def start(
-        self,
-        workflow: BoundWorkflow[R],
-        *,
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
-    ) -> Run[R]: ...
+    def start(self, workflow: BoundWorkflow[R], **options: Unpack[StartOptions]) -> Run[R]: ...
 
     @overload
     def start(
@@ -142,10 +135,7 @@ class Client:
         workflow: Callable[[*Args], Coroutine[Any, Any, R]],  # a ParamSpec allows no keywords
         *args: *Args,
         kwargs: None = None,
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        **options: Unpack[StartOptions],
     ) -> Run[R]: ...
 
     @overload
@@ -154,10 +144,7 @@ class Client:
         workflow: Workflow[..., R],
         *args: Any,
         kwargs: Mapping[str, Any],
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        **options: Unpack[StartOptions],
     ) -> Run[R]: ...
 
     @overload
@@ -166,10 +153,7 @@ class Client:
         workflow: str,
         *args: Any,
         kwargs: Mapping[str, Any] | None = None,
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        **options: Unpack[StartOptions],
     ) -> Run[Any]: ...
 
     def start(  # type: ignore[misc]  # mypy cannot see that *Any covers *Args
@@ -177,25 +161,14 @@ class Client:
         workflow: Any,
         *args: Any,
         kwargs: Mapping[str, Any] | None = None,
-        id: str | None = None,
-        attributes: Mapping[str, str] | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
+        **options: Unpack[StartOptions],
     ) -> Run[Any]:
         """Returns once the run is durable. Higher `priority` goes first.
 
         The same `id` with the same input gives the existing run; with other input, `RunExists`.
         `WorkflowNotFound` and `InvalidInput` store nothing.
         """
-        starting = operations.start(
-            workflow,
-            args,
-            kwargs=kwargs,
-            id=id,
-            attributes=attributes,
-            priority=priority,
-            delay=delay,
-        )
+        starting = operations.start(workflow, args, kwargs=kwargs, **options)
         return Run(self._transport, perform(self._transport, starting)["id"])
 
     def get(self, id: str) -> Run[Any]:

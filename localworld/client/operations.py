@@ -8,19 +8,9 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from localworld.client.details import (
-    EventDetails,
-    HookDetails,
-    Receipt,
-    RunDetails,
-    StepDetails,
-    event_details,
-    hook_details,
-    run_details,
-    step_details,
-)
+from localworld.client import details
 from localworld.client.effects import Compute, Item, Operation, Pause, Request
 from localworld.codec import decode, encode
 from localworld.errors import Busy, InvalidInput, RunCancelled, RunFailed, Unavailable
@@ -38,6 +28,13 @@ _ANSWER_SECONDS = 2.0  # allowed beyond a wait, before the coordinator counts as
 RECONNECT_SECONDS = 0.1
 _LONGEST_BUSY_PAUSE_SECONDS = 6.0
 _QUICK_TO_DECODE_BYTES = 1 << 16
+
+
+class StartOptions(TypedDict, total=False):
+    id: str | None
+    attributes: Mapping[str, str] | None
+    priority: int
+    delay: Duration | None
 
 
 def start(
@@ -108,8 +105,8 @@ def status(run_id: str) -> Operation[RunStatus]:
     return RunStatus((yield from get(run_id, payloads=False))["status"])
 
 
-def info(run_id: str) -> Operation[RunDetails]:
-    return run_details((yield from get(run_id, payloads=True)))
+def info(run_id: str) -> Operation[details.RunDetails]:
+    return details.run_details((yield from get(run_id, payloads=True)))
 
 
 def _change(method: str, run_id: str, request: Message) -> Operation[Message]:
@@ -150,7 +147,7 @@ def latest(run_id: str, *, retries: bool = False) -> Operation[Message]:
         run_id = following
 
 
-def resume(token: str, payload: Any, key: str | None) -> Operation[Receipt]:
+def resume(token: str, payload: Any, key: str | None) -> Operation[details.Receipt]:
     """Making up a key is what keeps a second sending harmless."""
     request = {
         "token": check_name("a token", token),
@@ -159,12 +156,12 @@ def resume(token: str, payload: Any, key: str | None) -> Operation[Receipt]:
     }
     answer = yield Request("hooks.resume", request)
     delivered = answer["delivered"] or key is None
-    return Receipt(run_id=answer["run_id"], hook_id=answer["hook_id"], delivered=delivered)
+    return details.Receipt(run_id=answer["run_id"], hook_id=answer["hook_id"], delivered=delivered)
 
 
-def hook(token: str) -> Operation[HookDetails]:
+def hook(token: str) -> Operation[details.HookDetails]:
     found = yield Request("hooks.get_by_token", {"token": check_name("a token", token)})
-    return hook_details(found)
+    return details.hook_details(found)
 
 
 def filters(
@@ -198,14 +195,14 @@ def runs(
         request = request | {"cursor": page["cursor"]}
 
 
-def steps(run_id: str, *, payloads: bool) -> Operation[list[StepDetails]]:
+def steps(run_id: str, *, payloads: bool) -> Operation[list[details.StepDetails]]:
     found = yield from everything("steps.list", {"run_id": run_id, "payloads": payloads})
-    return [step_details(step) for step in found]
+    return [details.step_details(step) for step in found]
 
 
-def events(run_id: str, *, payloads: bool) -> Operation[list[EventDetails]]:
+def events(run_id: str, *, payloads: bool) -> Operation[list[details.EventDetails]]:
     found = yield from everything("events.list", {"run_id": run_id, "payloads": payloads})
-    return [event_details(event) for event in found]
+    return [details.event_details(event) for event in found]
 
 
 def everything(method: str, request: Message) -> Operation[list[Message]]:

@@ -1,6 +1,7 @@
 """Reading a stream, as a generator of effects. A run and its continuations share one index."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from localworld.client.details import chunk_details
 from localworld.client.effects import Item, Operation, Pause, Request
@@ -13,28 +14,23 @@ _POLL_SECONDS = 30.0
 _PAGE = 1000
 
 
+@dataclass
 class StreamReader:
     """Without `follow` it ends at the last chunk that exists, rather than wait for more."""
 
-    def __init__(
-        self,
-        run_id: str,
-        name: str,
-        start: int,
-        *,
-        reconnects: bool,
-        follow: bool = True,
-        on_outage: Callable[[Unavailable], object] | None = None,
-    ) -> None:
-        if isinstance(start, bool) or not isinstance(start, int):
-            raise InvalidInput(f"start must be an int, not a {type(start).__name__}")
-        self._run_id = check_name("a run ID", run_id)
-        self._name = check_name("a stream's name", name, may_be_empty=True)
-        self._reconnects = reconnects
-        self._follow = follow
-        self._on_outage = on_outage
-        self.position = start  # the index of the next chunk
-        self.done = False  # no more will ever come
+    run_id: str
+    name: str
+    position: int  # the index of the next chunk; a negative one counts from the end
+    reconnects: bool
+    follow: bool = True
+    on_outage: Callable[[Unavailable], object] | None = None
+    done: bool = False  # no more chunks will ever come
+
+    def __post_init__(self) -> None:
+        if isinstance(self.position, bool) or not isinstance(self.position, int):
+            raise InvalidInput(f"start must be an int, not a {type(self.position).__name__}")
+        self.run_id = check_name("a run ID", self.run_id)
+        self.name = check_name("a stream's name", self.name, may_be_empty=True)
 
     def chunks(self) -> Operation[None]:
         return self._read(decode=False)
@@ -45,8 +41,8 @@ class StreamReader:
     def _read(self, *, decode: bool) -> Operation[None]:
         if self.position < 0:
             self.position = max((yield from self._length()) + self.position, 0)
-        run_id, before = self._run_id, 0  # the chunks of the runs that this one continues
-        timeout = _POLL_SECONDS if self._follow else 0.0
+        run_id, before = self.run_id, 0  # the chunks of the runs that this one continues
+        timeout = _POLL_SECONDS if self.follow else 0.0
         while True:
             page = yield from self._page(run_id, max(self.position - before, 0), _PAGE, timeout)
             for chunk in page["items"]:
@@ -59,12 +55,12 @@ class StreamReader:
             if page["done"] and page["continued_as"] is not None:
                 before += (yield from self._last(run_id))["next"]
                 run_id = page["continued_as"]
-            elif page["done"] or not (self._follow or page["items"]):
+            elif page["done"] or not (self.follow or page["items"]):
                 self.done = page["done"]
                 return
 
     def _length(self) -> Operation[int]:
-        run_id, length = self._run_id, 0
+        run_id, length = self.run_id, 0
         while True:
             last = yield from self._last(run_id)
             length += int(last["next"])
@@ -76,20 +72,20 @@ class StreamReader:
         return self._page(run_id, -1, 1, 0.0)
 
     def _page(self, run_id: str, start: int, limit: int, timeout: float) -> Operation[Message]:
-        where = {"run_id": run_id, "name": self._name, "start": start}
+        where = {"run_id": run_id, "name": self.name, "start": start}
         request = where | {"limit": limit, "timeout": timeout}
         pauses = busy_pauses()
         while True:
             try:
-                patience = 2 * _POLL_SECONDS if self._reconnects else None
+                patience = 2 * _POLL_SECONDS if self.reconnects else None
                 page: Message = yield Request("streams.get_chunks", request, patience)
             except Busy:
                 yield Pause(next(pauses))
             except Unavailable as error:
-                if not self._reconnects:
+                if not self.reconnects:
                     raise
-                if self._on_outage:
-                    self._on_outage(error)
+                if self.on_outage:
+                    self.on_outage(error)
                 yield Pause(RECONNECT_SECONDS)
             else:
                 return page

@@ -45,10 +45,7 @@ def _tagged(tag: str, node: Node) -> Any:
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](decode_tree(part(node, "value", list)))
     if tag == "dict":
-        keys, values = (
-            decode_tree(part(node, "keys", list)),
-            decode_tree(part(node, "values", list)),
-        )
+        keys, values = (decode_tree(part(node, name, list)) for name in ("keys", "values"))
         return dict(zip(keys, values, strict=True))
     if tag in ("dataclass", "namedtuple", "model"):
         return instances.rebuild(tag, find_class(tag, part(node, "class", str)), node, decode_tree)

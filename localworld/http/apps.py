@@ -21,7 +21,8 @@ from localworld.http.webhooks import REPLY_SECONDS, Webhooks
 from localworld.units import Duration
 
 if TYPE_CHECKING:
-    from localworld.client import AsyncClient, Client
+    from localworld.client.async_handles import AsyncClient
+    from localworld.client.handles import Client
     from localworld.world import World
 
 Served: TypeAlias = "World | Client | AsyncClient"

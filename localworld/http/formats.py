@@ -86,15 +86,19 @@ def _webhook_request(given: Any) -> Message:
     raise InvalidInput("request needs the strings method, url and body, and pairs as headers")
 
 
-def _write_json(output: Any) -> bytes:
-    return orjson.dumps({"output": output}, default=_plain, option=orjson.OPT_APPEND_NEWLINE)
-
-
-def _plain(payload: bytes) -> orjson.Fragment:
+def plain_json(payload: bytes) -> bytes:
     try:
-        return orjson.Fragment(json.dumps(to_plain(payload)) if MARKER in payload else payload)
+        return json.dumps(to_plain(payload)).encode() if MARKER in payload else payload
     except UndecodableValue:  # such as an array, where NumPy is not installed
-        return orjson.Fragment(payload)
+        return payload
+
+
+def _in_place(payload: bytes) -> orjson.Fragment:
+    return orjson.Fragment(plain_json(payload))
+
+
+def _write_json(output: Any) -> bytes:
+    return orjson.dumps({"output": output}, default=_in_place, option=orjson.OPT_APPEND_NEWLINE)
 
 
 def _read_frame(body: bytes) -> Call:

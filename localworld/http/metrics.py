@@ -1,9 +1,9 @@
 """`/metrics`: what `world.metrics` gives, in Prometheus's text format."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -50,7 +50,7 @@ class _Snapshot:
 
 
 def _family(
-    kind: str, name: str, help: str, labels: str, values: dict[tuple[str, ...], float | None]
+    kind: str, name: str, help: str, labels: str, values: Mapping[Any, float | None]
 ) -> "Metric":
     """A value of None does not apply to this World, and is left out."""
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -67,34 +67,16 @@ def _counters(found: Message) -> Iterator["Metric"]:
     from prometheus_client.core import HistogramMetricFamily
 
     runs, steps, commits = found["runs"].items(), found["steps"].items(), found["commits"]
-    yield _family(
-        "counter",
-        "runs",
-        "What has happened to runs.",
-        "workflow event",
-        {(name, event): count for name, row in runs for event, count in row.items()},
-    )
-    yield _family(
-        "counter",
-        "steps",
-        "What has happened to steps. Each attempt is a start; failed means for good.",
-        "step event",
-        {(name, event): row[event] for name, row in steps for event in _STEP_EVENTS},
-    )
-    yield _family(
-        "counter",
-        "step_retries",
-        "Failed attempts that are tried again.",
-        "step",
-        {(name,): row["retried"] for name, row in steps},
-    )
-    yield _family(
-        "counter",
-        "step_crashes",
-        "Attempts whose worker died, or was stopped at a limit.",
-        "step cause",
-        {(name, cause): row[cause] for name, row in steps for cause in _CRASHES},
-    )
+    by_run = {(name, event): count for name, row in runs for event, count in row.items()}
+    yield _family("counter", "runs", "What has happened to runs.", "workflow event", by_run)
+    by_step = {(name, event): row[event] for name, row in steps for event in _STEP_EVENTS}
+    help = "What has happened to steps. Each attempt is a start; failed means for good."
+    yield _family("counter", "steps", help, "step event", by_step)
+    help = "Failed attempts that are tried again."
+    yield _family("counter", "step_retries", help, "step", {(k,): v["retried"] for k, v in steps})
+    crashes = {(name, cause): row[cause] for name, row in steps for cause in _CRASHES}
+    help = "Attempts whose worker died, or was stopped at a limit."
+    yield _family("counter", "step_crashes", help, "step cause", crashes)
     yield _family("counter", "commit_failures", "Commits that failed.", "", {(): commits["failed"]})
     buckets = [(str(bound), count) for bound, count in commits["buckets"]]
     yield HistogramMetricFamily(

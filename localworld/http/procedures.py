@@ -10,16 +10,7 @@ from localworld.client.transports.http import check_token
 from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
 from localworld.codec import MAX_BYTES
 from localworld.errors import InvalidInput, Unauthorized
-from localworld.http import formats
-from localworld.http.exchange import (
-    HEADERS,
-    Endpoint,
-    Refusal,
-    convert,
-    read_body,
-    while_connected,
-    wrong_method,
-)
+from localworld.http import exchange, formats
 from localworld.ipc.frames import Message
 
 MAX_BODY_BYTES = MAX_BYTES + (1 << 20)
@@ -31,7 +22,7 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
 
 
-class Procedures(Endpoint):
+class Procedures(exchange.Endpoint):
     def __init__(self, transport: AsyncTransport, token: str) -> None:
         self._transport = transport
         self._token_digest = _digest(check_token(token))
@@ -39,15 +30,15 @@ class Procedures(Endpoint):
     async def answer(self, request: Request) -> Response:
         self._authorize(request)
         if request.method != "POST":
-            raise wrong_method("POST")
+            raise exchange.wrong_method("POST")
         media_type = _media_type(request)
         read, write = formats.BY_MEDIA_TYPE[media_type]
-        body = await read_body(request, MAX_BODY_BYTES)
-        method, input = await convert(len(body), lambda: read(body))
+        body = await exchange.read_body(request, MAX_BODY_BYTES)
+        method, input = await exchange.convert(len(body), lambda: read(body))
         call = self._transport.call(method, input, _patience(input))
-        output = await while_connected(request, call)
-        reply = await convert(formats.payload_bytes(output), lambda: write(output))
-        return Response(reply, 200, HEADERS, media_type)
+        output = await exchange.while_connected(request, call)
+        reply = await exchange.convert(formats.payload_bytes(output), lambda: write(output))
+        return Response(reply, 200, exchange.HEADERS, media_type)
 
     def _authorize(self, request: Request) -> None:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -61,7 +52,7 @@ class Procedures(Endpoint):
             f"{problem}; pass the server's --token, or else the content of the file `token` "
             "in its directory"
         )
-        raise Refusal(error, error.status, {"www-authenticate": "Bearer"})
+        raise exchange.Refusal(error, error.status, {"www-authenticate": "Bearer"})
 
 
 def _media_type(request: Request) -> str:
@@ -70,7 +61,7 @@ def _media_type(request: Request) -> str:
     media_type = given.partition(";")[0].strip().lower()
     if "," in given or media_type not in formats.BY_MEDIA_TYPE:
         problem = f"the request needs one `Content-Type: application/json`, not {given[:100]!r}"
-        raise Refusal(InvalidInput(problem), 415)
+        raise exchange.Refusal(InvalidInput(problem), 415)
     return media_type
 
 

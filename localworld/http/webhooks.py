@@ -19,15 +19,7 @@ from localworld.errors import (
     Unavailable,
     UndecodableValue,
 )
-from localworld.http.exchange import (
-    HEADERS,
-    Endpoint,
-    Refusal,
-    convert,
-    read_body,
-    while_connected,
-    wrong_method,
-)
+from localworld.http import exchange
 from localworld.http.ui.access import without_sessions
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name, new_id
@@ -42,7 +34,7 @@ _LONGEST_POLL_SECONDS = 3600.0
 _PROBES = ("HEAD", "OPTIONS")
 _ALL_METHODS = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"
 # A reply may echo a stranger's text, on an origin that serves other pages too.
-_REPLY_HEADERS = HEADERS | {
+_REPLY_HEADERS = exchange.HEADERS | {
     "content-security-policy": "sandbox allow-forms",
     "referrer-policy": "no-referrer",
 }
@@ -56,7 +48,7 @@ _NOT_IN_HEADER = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 log = logging.getLogger("localworld")
 
 
-class Webhooks(Endpoint):
+class Webhooks(exchange.Endpoint):
     def __init__(self, transport: AsyncTransport, reply_timeout: Duration) -> None:
         self._transport = transport
         self._reply_seconds = seconds("reply_timeout", reply_timeout)
@@ -73,7 +65,7 @@ class Webhooks(Endpoint):
         except LocalWorldError as error:  # its message may name paths and hosts
             log.warning("a webhook request failed: %s", printable(str(error)))
             later = Unavailable("the request cannot be handled now; try again later")
-            raise Refusal(later, later.status, {"retry-after": "5"}) from None
+            raise exchange.Refusal(later, later.status, {"retry-after": "5"}) from None
 
     async def _answer(self, request: Request) -> Response:
         method, token = request.method, _token(request)
@@ -81,7 +73,7 @@ class Webhooks(Endpoint):
         asked = {"token": token, "method": "*" if method in _PROBES else method}
         allowed = (await self._transport.call("webhooks.check", asked))["allow"]
         if allowed not in (None, method):
-            raise wrong_method(allowed)
+            raise exchange.wrong_method(allowed)
         if allowed is None and method in _PROBES:
             return Response(headers=_REPLY_HEADERS | {"allow": _ALL_METHODS})
         # With a key, the transport may send the request again after a reconnect.
@@ -91,13 +83,13 @@ class Webhooks(Endpoint):
             "webhooks.deliver", delivery | {"request": await _payload(request)}
         )
         if accepted.get("allow"):
-            raise wrong_method(accepted["allow"])
+            raise exchange.wrong_method(accepted["allow"])
         reply = accepted["response"]
         if reply is None and accepted["manual"]:
-            reply = await while_connected(request, self._manual_reply(accepted))
+            reply = await exchange.while_connected(request, self._manual_reply(accepted))
         if reply is None:
             return Response(status_code=202, headers=_REPLY_HEADERS)
-        return _response(await convert(len(reply), lambda: decode(reply)))
+        return _response(await exchange.convert(len(reply), lambda: decode(reply)))
 
     async def _manual_reply(self, accepted: Message) -> bytes:
         wait = self._reply_seconds
@@ -106,13 +98,17 @@ class Webhooks(Endpoint):
             waited = await self._transport.call("webhooks.response", asked, wait + PATIENCE_SECONDS)
         except Busy:  # a 503 would have the sender deliver it again
             crowded = Unavailable("the request was accepted, but there is no room to await a reply")
-            raise Refusal(crowded, 504, {"connection": "close"}) from None
+            raise exchange.Refusal(crowded, 504, {"connection": "close"}) from None
         reply: bytes | None = waited["response"]
         if reply is not None:
             return reply
         if waited["ended"]:
-            raise Refusal(Refused("the request was accepted, but the run ended with no reply"), 410)
-        raise Refusal(Unavailable(f"the request was accepted, but got no reply in {wait:g} s"), 504)
+            raise exchange.Refusal(
+                Refused("the request was accepted, but the run ended with no reply"), 410
+            )
+        raise exchange.Refusal(
+            Unavailable(f"the request was accepted, but got no reply in {wait:g} s"), 504
+        )
 
 
 def _token(request: Request) -> str:
@@ -123,13 +119,13 @@ def _token(request: Request) -> str:
 
 
 async def _payload(request: Request) -> bytes:
-    body, scope = await read_body(request, MAX_BODY_BYTES), request.scope
+    body, scope = await exchange.read_body(request, MAX_BODY_BYTES), request.scope
     url = f"{scope['scheme']}://{request.headers.get('host', '')}{quote(scope['path'])}"
     if query := scope["query_string"].decode("latin-1"):
         url += f"?{query}"
     headers = without_sessions(request.headers.items())
     fields = {"method": request.method, "url": url, "headers": headers, "body": body}
-    return await convert(len(body), lambda: encode(fields, "the request"))
+    return await exchange.convert(len(body), lambda: encode(fields, "the request"))
 
 
 def _response(reply: Any) -> Response:

@@ -7,38 +7,19 @@ from localworld.backends.interface import Backend, R, RunFilter
 from localworld.errors import CorruptRecord
 from localworld.model.events import Event
 from localworld.model.records import (
+    OF_A_RUN,
+    OF_THE_WORLD,
     Checkpoint,
-    Child,
     Chunk,
-    Delivery,
-    Hook,
     Note,
     QueuedWrite,
-    QueueKey,
-    Receipt,
     Record,
     Run,
-    Step,
     Stream,
-    Token,
-    Wait,
-    WriteKey,
 )
 from localworld.text import printable
 
 PAGE = 128
-_OF_A_RUN: tuple[type[Record], ...] = (
-    Step,
-    Wait,
-    Child,
-    Receipt,
-    WriteKey,
-    QueuedWrite,
-    Checkpoint,
-    Stream,
-)
-# A directory keeps each of these in one folder, so reading them run by run would be quadratic.
-_OF_THE_WORLD: tuple[type[Record], ...] = (Hook, Token, QueueKey, Delivery, Note)
 
 
 class StoredItem(NamedTuple):
@@ -54,7 +35,9 @@ def walk(backend: Backend) -> Iterator[StoredItem]:
     """
     for run in runs(backend):
         yield from (StoredItem(run.id, stored) for stored in of_run(backend, run))
-    for kind in _OF_THE_WORLD:
+    # A directory keeps each of these in one folder, so reading them run by run would be quadratic.
+    kind: type[Record]
+    for kind in OF_THE_WORLD:
         for record in records(backend, kind, None):
             yield StoredItem("" if isinstance(record, Note) else record.run_id, record)
 
@@ -76,7 +59,8 @@ def of_run(backend: Backend, run: Run) -> Iterator[Run | Event | Record]:
         last = min(first + PAGE - 1, run.event_count)
         for event in backend.events(run.id, first, last):
             yield backend.with_payload(run.id, event)
-    for kind in _OF_A_RUN:
+    kind: type[Record]
+    for kind in OF_A_RUN:
         for record in records(backend, kind, run.id):
             yield record
             if isinstance(record, Stream):
@@ -84,10 +68,8 @@ def of_run(backend: Backend, run: Run) -> Iterator[Run | Event | Record]:
 
 
 def records(backend: Backend, kind: type[R], run_id: str | None) -> Iterator[R]:
-    after, limit = (
-        None,
-        1 if kind in (Checkpoint, QueuedWrite) else PAGE,
-    )  # each up to 64 MiB
+    after = None
+    limit = 1 if kind in (Checkpoint, QueuedWrite) else PAGE  # each up to 64 MiB
     while True:
         page, after = backend.scan(kind, run_id, after, limit)
         yield from page

@@ -288,3 +288,10 @@ WAKING = frozenset(
     | {"child_started", "child_completed", "child_failed"}
 )
 TERMINAL = frozenset({"run_completed", "run_failed", "run_cancelled", "run_continued"})
+# The events that end an execution of a step, each with the status that is shown for it.
+STEP_ENDINGS = {
+    "step_completed": "completed",
+    "step_retrying": "failed",
+    "step_failed": "failed",
+    "step_interrupted": "interrupted",
+}

@@ -328,3 +328,8 @@ class Removal:
 Subject = Step | Wait | Hook | Child
 Output = Checkpoint | Stream | Chunk | WriteKey | QueuedWrite
 Record = Subject | Receipt | Token | Delivery | QueueKey | Output | Note | Removal
+RecordChanges = dict[tuple[type[Record], Key], Record | None]  # None deletes the record
+
+VIEWS_OF_A_RUN = (Step, Wait, Child, Receipt)  # those whose key starts with the run's ID
+OF_A_RUN = (*VIEWS_OF_A_RUN, WriteKey, QueuedWrite, Checkpoint, Stream)  # chunks go by stream
+OF_THE_WORLD = (Hook, Token, QueueKey, Delivery, Note)  # listed together, whatever their run

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from unittest.mock import Mock
 
 from localworld import world
-from localworld.client import Client
+from localworld.client.handles import Client
 from localworld.config import Config
 from localworld.errors import InvalidInput, UsageError
 from localworld.ipc.reactor import Reactor
@@ -29,7 +29,9 @@ from localworld.workers.protocol import Launcher
 from localworld.workers.runtime import app
 
 if TYPE_CHECKING:
-    from localworld.client import AsyncRun, HookDetails, Run
+    from localworld.client.async_handles import AsyncRun
+    from localworld.client.details import HookDetails
+    from localworld.client.handles import Run
 
 # The long polls that wait for a run to get further, and the field that names the run.
 _WAITS = {"runs.wait": "id", "streams.get_chunks": "run_id"}

@@ -1,15 +1,14 @@
-"""The app behind the behaviour tests: the workflows of every `*flows.py` in this folder."""
+"""The app behind the behaviour tests: the workflows of every module in `flows/`."""
 
 from importlib import import_module
-from pathlib import Path
+from pkgutil import iter_modules
 
 import localworld as lw
 from localworld.sdk.definitions import Workflow
+from tests.behaviour import flows
 
-MODULES = [
-    import_module(f"tests.behaviour.{path.stem}")
-    for path in sorted(Path(__file__).parent.glob("*flows.py"))
-]
+NAMES = [found.name for found in iter_modules(flows.__path__)]
+MODULES = [flows, *(import_module(f"{flows.__name__}.{name}") for name in NAMES)]
 VALUES = [value for module in MODULES for value in vars(module).values()]
 
 runners = lw.Runners(*dict.fromkeys(value for value in VALUES if isinstance(value, Workflow)))

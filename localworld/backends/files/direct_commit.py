@@ -13,18 +13,15 @@ from localworld.backends.files.repair import Repair
 from localworld.backends.interface import Change, Commit
 from localworld.errors import CorruptRecord
 from localworld.model.records import (
+    VIEWS_OF_A_RUN,
     Checkpoint,
-    Child,
     Chunk,
     Delivery,
     Hook,
-    Key,
-    Receipt,
     Record,
-    Step,
+    RecordChanges,
     Stream,
     Token,
-    Wait,
 )
 
 
@@ -124,7 +121,7 @@ class DirectMode:
         if commit.run and commit.run.end_slot and commit.run.end_slot <= commit.expected:
             return False  # recovery looks only at live runs
         for (kind, key), record in commit.records.items():
-            if kind in (Step, Wait, Child, Receipt):
+            if kind in VIEWS_OF_A_RUN:
                 undoable = key[0] == commit.run_id
             elif kind in (Hook, Token):
                 both = (record, self._reader.get(kind, key))
@@ -157,7 +154,7 @@ def _commits_itself(commit: Commit) -> bool:
 
 def _append(commit: Commit) -> _Plan:
     assert commit.run
-    early: dict[tuple[type[Record], Key], Record | None] = {}
+    early: RecordChanges = {}
     late = early.copy()
     for (kind, key), record in sorted(commit.records.items(), key=lambda r: r[0][0] is Delivery):
         (late if _is_cleanup(kind, record) else early)[kind, key] = record

@@ -10,7 +10,7 @@ from localworld.backends.files.records.layout import FileLocation, Write, stem
 from localworld.backends.files.records.reader import RecordReader
 from localworld.errors import CorruptRecord, Refused
 from localworld.model import rules
-from localworld.model.records import Child, Delivery, Hook, Receipt, Record, Run, Step, Token, Wait
+from localworld.model.records import VIEWS_OF_A_RUN, Delivery, Hook, Record, Run, Token
 
 
 class Repair:
@@ -83,7 +83,7 @@ class Repair:
 
     def _views(self, run_stem: str, run: Run | None, uncommitted: list[int]) -> list[Write]:
         wanted: dict[FileLocation, Record | None] = {}
-        for kind in (Step, Wait, Child, Receipt):
+        for kind in VIEWS_OF_A_RUN:
             folder = f"{layout.PER_RUN[kind]}/{run_stem}"
             for name in filter(layout.RECORD_NAME.fullmatch, self._overlay.names(folder)):
                 wanted[folder, name] = None

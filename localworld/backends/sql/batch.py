@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from localworld.backends import serialization
 from localworld.backends.interface import Change
 from localworld.backends.sql.schema import key_column
-from localworld.model.records import Delivery, Key, Record, Run
+from localworld.model.records import Delivery, RecordChanges, Run
 
 _ADD_EVENT = "INSERT INTO localworld_events VALUES (?, ?, ?)"
 _PUT_RECORD = (
@@ -47,7 +47,7 @@ class Batch:
         self.runs: dict[str, Run] = {}
         self.queued: dict[str, bool] = {}  # runs whose deliveries change; whether one has a time
         self._events: list[tuple[object, ...]] = []
-        self._records: dict[tuple[type[Record], Key], Record | None] = {}
+        self._records: RecordChanges = {}
         for commit in (commit for change in changes for commit in change):
             run_id = commit.run_id
             self._records.update(commit.records)
@@ -72,19 +72,15 @@ class Batch:
                 due = record.not_before if record.not_before > now else None
                 about = (record.id, record.run_id, record.lane, record.name or "")
                 rank = (record.priority, record.run_number, record.slot)
-                sql, row = (
-                    _PUT_DELIVERY,
-                    (*about, *rank, due, host_of(record.id), serialization.dump(record)),
-                )
+                sql = _PUT_DELIVERY
+                row = (*about, *rank, due, host_of(record.id), serialization.dump(record))
             elif kind is Delivery:
                 sql, row = _DELETE_DELIVERY, key
             elif record is None:
                 sql, row = _DELETE_RECORD, (kind.__name__, key_column(key))
             else:
                 run_id = getattr(record, "run_id", "")
-                sql, row = (
-                    _PUT_RECORD,
-                    (kind.__name__, key_column(key), run_id, serialization.dump(record)),
-                )
+                sql = _PUT_RECORD
+                row = (kind.__name__, key_column(key), run_id, serialization.dump(record))
             rows.setdefault(sql, []).append(row)
         return [(sql, each) for sql, each in rows.items() if each]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 import orjson
 
@@ -17,21 +17,19 @@ from localworld.backends.sql.schema import key_column
 from localworld.errors import CorruptRecord, UndecodableValue
 from localworld.model.events import Event
 from localworld.model.records import (
+    OF_A_RUN,
+    OF_THE_WORLD,
+    Chunk,
     Delivery,
     Hook,
     Key,
-    Note,
-    QueueKey,
     Record,
     Removal,
     Run,
-    Token,
 )
 
-_SHARED = {kind.__name__: kind for kind in (Hook, Token, QueueKey, Note, Removal)}
-_PER_RUN = {
-    kind.__name__: kind for kind in get_args(Record) if kind not in (Delivery, *_SHARED.values())
-}
+_SHARED = [kind for kind in (*OF_THE_WORLD, Removal) if kind is not Delivery]
+_PER_RUN = {kind.__name__: kind for kind in (*OF_A_RUN, Chunk)}
 _KEYS = {
     "runs": ("id",),
     "events": ("run_id", "slot"),
@@ -88,7 +86,7 @@ class SqlRawStore(RawStore):
             yield RawEntry(kind, ("records", kind.__name__, key), as_bytes(body), (run_id,))
 
     def shared(self) -> Iterator[RawEntry]:
-        for kind in _SHARED.values():
+        for kind in _SHARED:
             yield from self._records(kind)
         query = "SELECT id, body, run_id, lane, name FROM localworld_deliveries WHERE"
         for id, body, *columns in self._paged(query, "id", ""):

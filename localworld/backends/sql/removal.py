@@ -7,7 +7,7 @@ from localworld.backends.interface import LAST_NUMBER, Commit, last_number_note
 from localworld.backends.sql.batch import Batch
 from localworld.backends.sql.connection import SqlConnection
 from localworld.model.events import Event
-from localworld.model.records import Key, Note, Record, Removal, Run, evolve
+from localworld.model.records import Note, RecordChanges, Removal, Run, evolve
 
 ROWS_PER_BATCH = 2000
 _ROWS_PER_BLOB = 100  # what one counts as
@@ -20,7 +20,7 @@ _ERASE_BLOB = "DELETE FROM localworld_payloads WHERE run_id = ? AND name = ?"
 
 
 def hide(db: SqlConnection, runs: Sequence[Run], last_number: Note | None) -> None:
-    records: dict[tuple[type[Record], Key], Record | None] = {}
+    records: RecordChanges = {}
     for run in runs:
         blobs = db.rows("SELECT name FROM localworld_payloads WHERE run_id = ?", run.id)
         removal = Removal(run.id, run.event_count, tuple(name for (name,) in blobs))
@@ -33,17 +33,13 @@ def hide(db: SqlConnection, runs: Sequence[Run], last_number: Note | None) -> No
 
 def replace_event(db: SqlConnection, run_id: str, event: Event) -> None:
     db.rows("DELETE FROM localworld_events WHERE run_id = ? AND slot = ?", run_id, event.slot)
-    db.rows(
-        "INSERT INTO localworld_events VALUES (?, ?, ?)",
-        run_id,
-        event.slot,
-        serialization.dump(event),
-    )
+    body = serialization.dump(event)
+    db.rows("INSERT INTO localworld_events VALUES (?, ?, ?)", run_id, event.slot, body)
 
 
 def erase(db: SqlConnection, removals: Sequence[Removal]) -> None:
     """One batch."""
-    progress: dict[tuple[type[Record], Key], Record | None] = {}
+    progress: RecordChanges = {}
     room = ROWS_PER_BATCH
     for removal in removals:
         run_id, left = removal.run_id, max(0, removal.events - room)
@@ -64,5 +60,5 @@ def erase(db: SqlConnection, removals: Sequence[Removal]) -> None:
     _store(db, progress)
 
 
-def _store(db: SqlConnection, records: dict[tuple[type[Record], Key], Record | None]) -> None:
+def _store(db: SqlConnection, records: RecordChanges) -> None:
     db.many(Batch([[Commit("", 0, records=records)]]).statements(0, lambda _: None))

@@ -7,14 +7,9 @@ from dataclasses import dataclass
 from localworld.client.transports.interface import Transport
 from localworld.errors import Failure
 from localworld.ipc.frames import Message
+from localworld.model.events import STEP_ENDINGS
 
 _PAGE = 250
-_ENDINGS = {
-    "step_completed": "completed",
-    "step_retrying": "failed",
-    "step_failed": "failed",
-    "step_interrupted": "interrupted",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +90,7 @@ def _from_events(step: Message, events: Iterable[Message]) -> list[AttemptSummar
         if event["type"] == "step_started":  # a crash of the coordinator records no ending
             running = step["status"] == "running" and execution == step["execution"]
             attempts[execution] = _attempt(number, "running" if running else "interrupted", {})
-        elif event["type"] in _ENDINGS and execution:
-            attempts[execution] = _attempt(number, _ENDINGS[event["type"]], event["data"])
+        elif event["type"] in STEP_ENDINGS and execution:
+            attempts[execution] = _attempt(number, STEP_ENDINGS[event["type"]], event["data"])
             number += event["type"] == "step_retrying"
     return list(attempts.values())

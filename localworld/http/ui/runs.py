@@ -8,6 +8,7 @@ from starlette.responses import Response
 from localworld.client import operations
 from localworld.client.async_driver import perform
 from localworld.codec import encode
+from localworld.codec.typed_text import json_or_text
 from localworld.errors import HookNotFound, InvalidInput, LocalWorldError
 from localworld.http.ui import timeline, values, workers
 from localworld.http.ui.page_request import PageRequest
@@ -147,7 +148,7 @@ async def _perform(request: PageRequest, id: str) -> tuple[str, str]:
             if not hook["resumable"]:  # its token may be another hook's by now
                 raise HookNotFound(f"the hook {hook['token']!r} takes no more payloads")
             typed = form.get("payload", "").strip() or "null"
-            payload = encode(values.parse("the payload", typed), "the payload")
+            payload = encode(json_or_text(typed, "the payload"), "the payload")
             # The same for a second click or a reload, and another once the page is loaded anew.
             seen = form.get("seen") or new_id("key")
             key = hashlib.sha256(f"{hook['id']} {seen} ".encode() + payload).hexdigest()

@@ -4,24 +4,18 @@ The ID of the run that a form starts is in the form's address. Back and a reload
 address, where a hidden field would be made anew, so no second sending starts a second run.
 """
 
-import json
-import re
-from contextlib import suppress
 from typing import Any
 
 from starlette.responses import Response
 
 from localworld.codec import encode
+from localworld.codec.typed_text import DECIMAL, as_text, json_or_text
 from localworld.errors import InvalidInput, LocalWorldError, RunExists, WorkflowNotFound
-from localworld.http.ui import values
 from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import redirect, render, url
 from localworld.ipc.frames import Message
 from localworld.model.names import new_id
 from localworld.units import seconds
-
-_OPTIONAL = re.compile(r"\b(None|Optional)\b")
-_DECIMAL = re.compile(r"(Optional\[)?(decimal\.)?Decimal(]| \| None)?")  # a float would lose digits
 
 
 async def _workflows(request: PageRequest) -> dict[str, Message]:
@@ -111,23 +105,18 @@ def _arguments(parameters: list[Message], form: dict[str, str]) -> tuple[list[An
 
 
 def _gathered(name: str, typed: str, kind: type, called: str) -> Any:
-    if not isinstance(value := values.parse(name, typed), kind):
+    if not isinstance(value := json_or_text(typed.strip(), name), kind):
         raise InvalidInput(f"{name} must be a JSON {called}")
     return value
 
 
 def _value(parameter: Message, typed: str) -> Any:
     """As the command line reads a word, except that @ names no file."""
-    if _DECIMAL.fullmatch(parameter["annotation"]):
+    if DECIMAL.fullmatch(parameter["annotation"]):
         typed = typed.strip()
     elif not parameter["text"]:
-        return values.parse(parameter["name"], typed)
-    if typed == "null" and _OPTIONAL.search(parameter["annotation"]):
-        return None
-    if typed.startswith('"'):
-        with suppress(ValueError):
-            return json.loads(typed)
-    return typed
+        return json_or_text(typed.strip(), parameter["name"])
+    return as_text(typed, parameter["annotation"])
 
 
 def _attributes(typed: str) -> dict[str, str]:

@@ -6,15 +6,10 @@ from localworld.http.ui import values, workers
 from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import render
 from localworld.ipc.frames import Message
+from localworld.model.events import STEP_ENDINGS
 
 _MOST_EXECUTIONS = 50
 _MOST_SEARCHES = 20  # each reads 2,000 events at most
-_ENDINGS = {
-    "step_completed": "completed",
-    "step_retrying": "failed",
-    "step_failed": "failed",
-    "step_interrupted": "interrupted",
-}
 
 
 async def _executions(request: PageRequest, step: Message) -> list[Message]:
@@ -32,9 +27,9 @@ async def _executions(request: PageRequest, step: Message) -> list[Message]:
             "events.list", run_id=step["run_id"], subject=step["id"], order="desc", cursor=cursor
         )
         for event in page["items"]:
-            if event["type"] in _ENDINGS:
+            if event["type"] in STEP_ENDINGS:
                 ending = event["data"] | {
-                    "status": _ENDINGS[event["type"]],
+                    "status": STEP_ENDINGS[event["type"]],
                     "ended_at": event["at"],
                 }
             elif event["type"] == "step_started":

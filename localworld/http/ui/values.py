@@ -2,14 +2,13 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
 
 from starlette.responses import Response
 
-from localworld.codec import MAX_DEPTH, to_plain
-from localworld.codec.tags import MARKER
-from localworld.errors import InvalidInput, NotFound, TooLarge, UndecodableValue
+from localworld.codec import to_plain
+from localworld.errors import InvalidInput, NotFound, UndecodableValue
 from localworld.http.exchange import convert
+from localworld.http.formats import plain_json
 from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import PAGE_HEADERS, render
 from localworld.ipc.frames import Message
@@ -45,13 +44,6 @@ def preview(payload: bytes | None, *, one_line: bool = False) -> Preview | None:
     return Preview(text[:limit], len(payload), len(text) > limit)
 
 
-def _plain_json(payload: bytes) -> bytes:
-    try:
-        return json.dumps(to_plain(payload)).encode() if MARKER in payload else payload
-    except UndecodableValue:
-        return payload
-
-
 async def download(request: PageRequest) -> Response:
     run_id, part, step_id = request.need("run"), request.need("part"), request.option("step")
     if part == "chunk":
@@ -69,7 +61,7 @@ async def download(request: PageRequest) -> Response:
     if payload is None:
         raise NotFound(f"there is no such {part} yet")
     headers = PAGE_HEADERS | {"content-disposition": f'attachment; filename="{part}.json"'}
-    body = await convert(len(payload), lambda: _plain_json(payload))
+    body = await convert(len(payload), lambda: plain_json(payload))
     return Response(body, 200, headers, "application/json")
 
 
@@ -92,27 +84,3 @@ async def stream(request: PageRequest) -> Response:
     )
     found = await chunks(request, found, request.number("start"), _CHUNKS_PER_PAGE)
     return render("stream", stream=found, page_size=_CHUNKS_PER_PAGE, live=not found["done"])
-
-
-def parse(what: str, typed: str) -> Any:
-    """JSON, or else the text itself: a path, a date or an enum's value needs no quotes."""
-
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
-            raise ValueError("an object has the same key twice")
-        return found
-
-    typed = typed.strip()
-    try:
-        return json.loads(typed, object_pairs_hook=without_repeats)
-    except json.JSONDecodeError as error:
-        if not typed.startswith(("{", "[", '"')):
-            return typed
-        raise InvalidInput(
-            f"{what} is not valid JSON at line {error.lineno}, column {error.colno}: "
-            f"{error.msg.removesuffix(' at')}"
-        ) from None
-    except RecursionError:
-        raise TooLarge(f"{what} is nested too deeply; the limit is {MAX_DEPTH} levels") from None
-    except ValueError as error:
-        raise InvalidInput(f"{what} cannot be used: {error}") from None

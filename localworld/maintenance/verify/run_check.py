@@ -13,9 +13,7 @@ from localworld.errors import CorruptRecord, LocalWorldError
 from localworld.maintenance.verify.findings import Findings, Stored
 from localworld.model import rules
 from localworld.model.events import Event
-from localworld.model.records import Child, Chunk, Hook, Receipt, Run, Step, Stream, Wait, evolve
-
-_VIEWS = (Step, Wait, Child, Receipt)
+from localworld.model.records import VIEWS_OF_A_RUN, Chunk, Hook, Run, Stream, evolve
 
 
 @dataclass(frozen=True)
@@ -125,7 +123,7 @@ def _check_records(findings: Findings, run_id: str, replayed: Replayed | None) -
         stored = findings.read(entry)
         if entry.address in wanted:
             findings.compare(stored, wanted.pop(entry.address))
-        elif replayed and entry.kind in _VIEWS:
+        elif replayed and entry.kind in VIEWS_OF_A_RUN:
             findings.stray(stored, "follows from no event", run_id)
         elif entry.kind is Stream:
             streams[entry.address] = stored

@@ -13,7 +13,7 @@ from localworld.backends.files.records import index, layout
 from localworld.backends.files.records.overlay import Layer, Overlay, lay
 from localworld.backends.files.records.writer import RecordWriter, without_temporary_files
 from localworld.backends.interface import Change
-from localworld.model.records import Key, Record, Run
+from localworld.model.records import RecordChanges, Run
 
 SEGMENT_BYTES = 8 * 1024 * 1024
 MOST_SEALED_SEGMENTS = 4
@@ -51,7 +51,7 @@ def _merged(frames: list[segments.Frame]) -> Layer:
 def _writes(changes: Sequence[Change]) -> list[layout.Write]:
     """The changes as one, so that a record that several of them alter is serialised once."""
     writes: list[layout.Write] = []
-    records: dict[tuple[type[Record], Key], Record | None] = {}
+    records: RecordChanges = {}
     runs: dict[str, Run] = {}
     for change in changes:
         for commit in change:

@@ -6,28 +6,10 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from localworld.backends import serialization
+from localworld.model import records
 from localworld.model.events import Event
 from localworld.model.names import event_id
-from localworld.model.records import (
-    Checkpoint,
-    Child,
-    Chunk,
-    Delivery,
-    Hook,
-    Key,
-    Note,
-    QueuedWrite,
-    QueueKey,
-    Receipt,
-    Record,
-    Removal,
-    Run,
-    Step,
-    Stream,
-    Token,
-    Wait,
-    WriteKey,
-)
+from localworld.model.records import Key
 
 FileLocation = tuple[str, str]  # a folder and a name in it
 Write = tuple[str, str, bytes | None]
@@ -44,22 +26,22 @@ HOOKS_OF_RUNS = "index/hooks"
 STREAM_META = "meta.json"
 
 PER_RUN: dict[type, str] = {
-    Step: "steps",
-    Wait: "waits",
-    Child: "children",
-    Receipt: "receipts",
-    Checkpoint: "checkpoints",
-    WriteKey: "stream-keys",
-    QueuedWrite: "queued-writes",
-    Stream: "streams",
+    records.Step: "steps",
+    records.Wait: "waits",
+    records.Child: "children",
+    records.Receipt: "receipts",
+    records.Checkpoint: "checkpoints",
+    records.WriteKey: "stream-keys",
+    records.QueuedWrite: "queued-writes",
+    records.Stream: "streams",
 }
 SHARED: dict[type, str] = {
-    Hook: "hooks",
-    Token: "tokens",
-    Delivery: "queue",
-    QueueKey: "queue-keys",
-    Note: "notes",
-    Removal: "removals",
+    records.Hook: "hooks",
+    records.Token: "tokens",
+    records.Delivery: "queue",
+    records.QueueKey: "queue-keys",
+    records.Note: "notes",
+    records.Removal: "removals",
 }
 RECORD_FOLDERS = ("runs", "events", "index", *PER_RUN.values(), *SHARED.values())
 
@@ -122,19 +104,19 @@ def _stream_folder(key: Key) -> str:
 LOCATION_OF: dict[type, Callable[[Key], FileLocation]] = {
     **{kind: _of_run(top) for kind, top in PER_RUN.items()},
     **{kind: _shared(top) for kind, top in SHARED.items()},
-    Delivery: _delivery,
-    Stream: lambda key: (_stream_folder(key), STREAM_META),
-    Chunk: lambda key: (_stream_folder(key), f"{int(key[2]):010d}.json"),
+    records.Delivery: _delivery,
+    records.Stream: lambda key: (_stream_folder(key), STREAM_META),
+    records.Chunk: lambda key: (_stream_folder(key), f"{int(key[2]):010d}.json"),
 }
 
 
-def _dump(stored: Run | Event | Record) -> bytes:
+def _dump(stored: records.Run | Event | records.Record) -> bytes:
     """orjson leaves even a short result in a 4 KiB block, and the journal's layers keep many."""
     data = serialization.dump(stored)
     return bytes(memoryview(data)) if len(data) < 4096 else data
 
 
-def run_write(run: Run) -> Write:
+def run_write(run: records.Run) -> Write:
     return (*run_location(stem(run.id)), _dump(run))
 
 
@@ -143,13 +125,13 @@ def event_writes(run_id: str, events: list[Event]) -> list[Write]:
     return [(*event_location(run_stem, event.slot), _dump(event)) for event in events]
 
 
-def record_writes(records: dict[tuple[type[Record], Key], Record | None]) -> list[Write]:
+def record_writes(changes: records.RecordChanges) -> list[Write]:
     writes: list[Write] = []
-    for (kind, key), record in records.items():
+    for (kind, key), record in changes.items():
         folder, name = LOCATION_OF[kind](key)
-        if kind is Stream:
+        if kind is records.Stream:
             writes.append(folder_write(folder))
-        elif isinstance(record, Hook):
+        elif isinstance(record, records.Hook):
             writes.append(hook_entry(record))
         writes.append((folder, name, None if record is None else _dump(record)))
     return writes
@@ -166,9 +148,9 @@ def folder_removal(folder: str) -> Write:
     return parent, name, None
 
 
-def hook_entry(hook: Hook) -> Write:
+def hook_entry(hook: records.Hook) -> Write:
     """An empty file, named as the hook's own, by which its run finds it."""
-    return f"{HOOKS_OF_RUNS}/{stem(hook.run_id)}", LOCATION_OF[Hook](hook.key)[1], b""
+    return f"{HOOKS_OF_RUNS}/{stem(hook.run_id)}", LOCATION_OF[records.Hook](hook.key)[1], b""
 
 
 def is_ours(folder: str, name: str) -> bool:

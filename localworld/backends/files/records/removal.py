@@ -8,7 +8,7 @@ from localworld.backends.files.records.layout import Write, folder_removal, stem
 from localworld.backends.files.records.overlay import Overlay
 from localworld.backends.files.records.reader import RecordReader
 from localworld.backends.interface import LAST_NUMBER, Relink, last_number_note
-from localworld.model.records import Hook, Key, Note, Record, Removal, Run, Stream, Token, evolve
+from localworld.model.records import Hook, Note, RecordChanges, Removal, Run, Stream, Token, evolve
 
 FILES_PER_BATCH = 1000
 
@@ -17,7 +17,7 @@ def hiding(
     disk: Disk, reader: RecordReader, runs: Sequence[Run], relinks: Sequence[Relink]
 ) -> list[Write]:
     """They must happen together."""
-    records: dict[tuple[type[Record], Key], Record | None] = {}
+    records: RecordChanges = {}
     for run in runs:
         removal = Removal(run.id, run.event_count, large_payloads.names(disk, run.id))
         records[Removal, removal.key] = removal
@@ -35,7 +35,7 @@ def hiding(
 def erasing(overlay: Overlay, removals: Sequence[Removal]) -> list[Write]:
     """One batch. Any first part of it may happen alone, and then be repeated."""
     writes: list[Write] = []
-    progress: dict[tuple[type[Record], Key], Record | None] = {}
+    progress: RecordChanges = {}
     room = FILES_PER_BATCH
     for removal in removals:
         run_stem, left = stem(removal.run_id), max(0, removal.events - room)

@@ -16,7 +16,7 @@ from localworld.backends.sql.backend import RunRow, SqlBackend
 from localworld.backends.sql.postgres import lease, locks, session
 from localworld.backends.sql.postgres.claims import Claims
 from localworld.backends.sql.postgres.concurrency_counts import ConcurrencyCounts
-from localworld.backends.sql.postgres.connection import PostgresConnection
+from localworld.backends.sql.postgres.connection import NOW, PostgresConnection
 from localworld.backends.sql.postgres.host_registry import HostRegistry
 from localworld.backends.sql.postgres.lease import DatabaseClock, Lease, News
 from localworld.backends.sql.postgres.locks import LockedRun
@@ -106,7 +106,7 @@ class PostgresBackend(SqlBackend):
 
     def _refuse_older_hosts(self) -> None:
         """They could not read what this version writes, and do not take its locks."""
-        query = f"SELECT 1 FROM localworld_hosts WHERE seen_at > {lease.NOW} - ?"
+        query = f"SELECT 1 FROM localworld_hosts WHERE seen_at > {NOW} - ?"
         if self.db.rows(query, lease.LEASE_SECONDS):
             raise InUse(
                 f"{self.store.shown} is served by an older localworld, with another schema "

@@ -1,6 +1,7 @@
 """The queue as hosts share it. A claim is a delivery's row with a host's ID in it."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 
 from localworld.backends.sql.postgres.connection import PostgresConnection
@@ -18,13 +19,11 @@ RETURNING id, body
 """
 
 
+@dataclass
 class Claims:
-    def __init__(
-        self, db: PostgresConnection, host: str, load: Callable[[list[Any]], list[Delivery]]
-    ) -> None:
-        self._db = db
-        self._host = host
-        self._load = load
+    _db: PostgresConnection
+    _host: str
+    _load: Callable[[list[Any]], list[Delivery]]
 
     def claim(
         self, lane: str, count: int, barred: Collection[str], roots: Collection[str] | None

@@ -19,6 +19,8 @@ from localworld.storage import PostgresStorage
 from localworld.storage.postgres import required_options
 from localworld.store_url import Store
 
+NOW = "extract(epoch FROM clock_timestamp())::float8"  # the server's time, in SQL
+
 _DEFAULTS = {"connect_timeout": 4, "keepalives_idle": 5, "tcp_user_timeout": 10_000}
 _PAUSE_SECONDS = 0.2  # between attempts to connect, during which calls fail at once
 _ROWS_PER_STATEMENT = 1000

@@ -5,8 +5,8 @@ import secrets
 import orjson
 
 from localworld.backends.sql.postgres import lease
-from localworld.backends.sql.postgres.connection import PostgresConnection
-from localworld.backends.sql.postgres.lease import NOW, News
+from localworld.backends.sql.postgres.connection import NOW, PostgresConnection
+from localworld.backends.sql.postgres.lease import News
 from localworld.backends.sql.postgres.pipeline import Call
 from localworld.ipc import frames
 from localworld.ipc.frames import Message

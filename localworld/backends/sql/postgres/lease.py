@@ -1,4 +1,4 @@
-"""A host's standing among others: it renews its lease, hears their news, and expires the dead.
+"""A host renews its lease, listens for other hosts' news, and starts the takeover of dead ones.
 
 This runs on threads of its own, so that neither a busy loop nor a busy step can starve it.
 """
@@ -11,11 +11,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
-from localworld.backends.sql.postgres.connection import PostgresConnection
+from localworld.backends.sql.postgres import takeover
+from localworld.backends.sql.postgres.connection import NOW, PostgresConnection
 from localworld.errors import LocalWorldError
 from localworld.system.clock import Clock
 
@@ -24,7 +26,6 @@ RENEW_SECONDS = 1.0
 CUT_OFF_SECONDS = 6.0  # without a renewal, a host kills its steps before others may take them
 IDLE_IN_TRANSACTION_SECONDS = 4.0  # or a frozen host would hold its locks for ever
 
-NOW = "extract(epoch FROM clock_timestamp())::float8"
 NOTIFY = "SELECT pg_notify(?, ?)"
 EVERYTHING = ("everything", None)  # any news may have been missed
 _LONGEST_NOTICE_BYTES = 7000  # Postgres takes 8,000
@@ -67,31 +68,25 @@ class DatabaseClock(Clock):
         self._offset = min(max(self._offset, now - time.monotonic()), now - asked)
 
 
+@dataclass(eq=False)
 class Lease:
     """Without `on_cut_off` it is a client's, which only listens."""
 
-    def __init__(
-        self,
-        host: str,
-        db: PostgresConnection,
-        clock: DatabaseClock,
-        on_news: Callable[[list[News]], object],
-        on_cut_off: Callable[[], object] | None,
-        deadline_fd: int,
-    ) -> None:
-        self._deadline_fd = deadline_fd
-        self.lapsed = False  # its claims may be others' now; the coordinator clears this
-        self._host = host
-        self._db = db
-        self._clock = clock
-        self._on_news = on_news
-        self._on_cut_off = on_cut_off
+    _host: str
+    _db: PostgresConnection
+    _clock: DatabaseClock
+    _on_news: Callable[[list[News]], object]
+    _on_cut_off: Callable[[], object] | None
+    _deadline_fd: int
+
+    def __post_init__(self) -> None:
+        self.lapsed = False  # other hosts may hold its claims now; the coordinator clears this
         self._valid_until = float("inf")
         self._expires_others_from = 0.0
         self._stopping = threading.Event()
         self._bell, self._ringer = socket.socketpair()
         self._threads = [threading.Thread(target=self._keep, name="localworld-lease", daemon=True)]
-        if on_cut_off:
+        if self._on_cut_off:
             self._threads.append(threading.Thread(target=self._watch, daemon=True))
 
     @property
@@ -168,33 +163,14 @@ class Lease:
         self._valid_until = began + CUT_OFF_SECONDS
         self._tell_reapers(began)
         if began > self._expires_others_from:
-            self._expire_others()
+            for _ in takeover.release_dead_hosts(db, LEASE_SECONDS):
+                db.rows(NOTIFY, db.home.channel, next(notices("", [EVERYTHING])))
 
     def _tell_reapers(self, now: float) -> None:
         """They kill the workers before others take over, should this process be frozen by then."""
         deadline = now + (CUT_OFF_SECONDS + LEASE_SECONDS) / 2
         with suppress(OSError):
             os.pwrite(self._deadline_fd, struct.pack("d", deadline), 0)
-
-    def _expire_others(self) -> None:
-        db = self._db
-        query = f"SELECT id FROM localworld_hosts WHERE seen_at < {NOW} - ?"
-        for (host,) in db.rows(query, LEASE_SECONDS):
-            # Its connections carry its ID. One that froze in mid-statement still holds locks.
-            db.rows(
-                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
-                "WHERE application_name = ? AND usename = current_user",
-                host,
-            )
-            db.rows(
-                f"WITH gone AS (DELETE FROM localworld_hosts WHERE id = ? AND seen_at < {NOW} - ? "
-                "RETURNING id), freed AS (DELETE FROM localworld_places USING gone "
-                "WHERE host = gone.id) UPDATE localworld_deliveries SET host = NULL FROM gone "
-                "WHERE host = gone.id",
-                host,
-                LEASE_SECONDS,
-            )
-            db.rows(NOTIFY, db.home.channel, next(notices("", [EVERYTHING])))
 
     def _lapse(self) -> None:
         if not self.lapsed and self._on_cut_off:

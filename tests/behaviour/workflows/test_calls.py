@@ -3,7 +3,7 @@
 import pytest
 
 import localworld as lw
-from tests.behaviour import call_flows as flows
+from tests.behaviour.flows import call_flows as flows
 from tests.behaviour.waits import recorded
 from tests.harness import PATIENCE
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 import pytest
 
 import localworld as lw
-from tests.behaviour import family_flows, flows
+from tests.behaviour import flows
+from tests.behaviour.flows import family_flows
 from tests.behaviour.waits import recorded
 from tests.harness import eventually, lines
 

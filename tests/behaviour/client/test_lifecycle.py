@@ -14,7 +14,8 @@ import pytest
 
 import localworld as lw
 from localworld.backends.files import handoff
-from tests.behaviour import flows, hook_flows
+from tests.behaviour import flows
+from tests.behaviour.flows import hook_flows
 from tests.behaviour.waits import attribute
 from tests.harness import eventually, lines
 

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 import localworld as lw
-from tests.behaviour import flows, hook_flows, stream_flows
+from tests.behaviour import flows
+from tests.behaviour.flows import hook_flows, stream_flows
 from tests.behaviour.waits import claimed, recorded
 
 

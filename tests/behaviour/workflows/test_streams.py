@@ -3,7 +3,8 @@
 import pytest
 
 import localworld as lw
-from tests.behaviour import flows, stream_flows
+from tests.behaviour import flows
+from tests.behaviour.flows import stream_flows
 
 
 def test_streams_keep_their_own_values_in_order(client):

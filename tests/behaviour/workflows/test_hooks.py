@@ -6,7 +6,7 @@ import pytest
 
 import localworld as lw
 from tests.behaviour import flows
-from tests.behaviour.hook_flows import (
+from tests.behaviour.flows.hook_flows import (
     busy_then_receive,
     claim_twice,
     collect,

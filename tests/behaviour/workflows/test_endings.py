@@ -3,7 +3,8 @@
 import pytest
 
 import localworld as lw
-from tests.behaviour import ending_flows, flows, hook_flows
+from tests.behaviour import flows
+from tests.behaviour.flows import ending_flows, hook_flows
 from tests.behaviour.waits import claimed, holder, recorded
 from tests.harness import eventually, lines
 

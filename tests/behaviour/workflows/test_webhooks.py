@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 
 import localworld as lw
 import localworld.http
-from tests.behaviour import hook_flows
+from tests.behaviour.flows import hook_flows
 from tests.behaviour.waits import attribute, claimed, recorded
 
 WEBHOOKS = "/v1/workflow/webhooks"

@@ -5,8 +5,9 @@ from itertools import accumulate, pairwise
 import pytest
 
 import localworld as lw
-from tests.behaviour import flows, limit_flows
-from tests.behaviour.limit_flows import limited
+from tests.behaviour import flows
+from tests.behaviour.flows import limit_flows
+from tests.behaviour.flows.limit_flows import limited
 from tests.behaviour.waits import recorded
 from tests.harness import PATIENCE, eventually, lines
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 import localworld as lw
-from tests.behaviour import retry_flows as flows
+from tests.behaviour.flows import retry_flows as flows
 from tests.behaviour.waits import recorded
 from tests.harness import PATIENCE, eventually, lines
 

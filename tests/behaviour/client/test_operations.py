@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import localworld as lw
-from tests.behaviour import ending_flows, flows, hook_flows
+from tests.behaviour import flows
+from tests.behaviour.flows import ending_flows, hook_flows
 from tests.behaviour.waits import claimed, recorded
 from tests.harness import lines
 
