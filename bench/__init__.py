@@ -1,1 +1,1 @@
-"""Benchmarks. docs/performance.md gives the method."""
+"""Benchmarks. docs/reference/performance.md gives the method."""

@@ -1,4 +1,4 @@
-"""The examples in README.md and docs/*.md run as tests.
+"""The examples in README.md and under docs/ run as tests, and their links resolve.
 
 Each page gets an empty folder, and its fenced blocks are taken in order:
 
@@ -23,15 +23,33 @@ import pytest
 import localworld as lw
 from tests.harness import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+INDEX = ROOT / "docs/README.md"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FENCED = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 APP_NAME = re.compile(r"[\w.]+:[A-Za-z_]\w*")
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
 def name(page):
-    return page.name
+    return str(page.relative_to(ROOT))
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
+
+
+def links(page):
+    """The file and the anchor, which may be empty, of each link within the repository."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors(page):
+    """The anchor that GitHub gives each heading."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def check_command(project, command, shown):
@@ -68,11 +86,19 @@ def test_the_examples_work(project, page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    broken = [
+        f"{file}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    assert set(ROOT.glob("docs/*/*.md")) - {file for file, _ in links(INDEX)} == set()
 
 
 def test_the_reference_has_every_public_name():
-    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/reference.md").read_text()))
+    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/reference/python.md").read_text()))
     assert set(lw.__all__) - set(re.findall(r"\w+", code)) == set()

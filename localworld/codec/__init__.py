@@ -1,4 +1,4 @@
-"""Users' values as readable JSON, and back. The format is described in docs/values.md."""
+"""Users' values as readable JSON, and back. The format is described in docs/reference/values.md."""
 
 from localworld.codec.comparing import same
 from localworld.codec.decoding import decode

@@ -1,4 +1,7 @@
-"""A SQL row per workflow: its marking, context, version and due time. See docs/state-store.md."""
+"""A SQL row per workflow: its marking, context, version and due time.
+
+See docs/reference/state-store.md.
+"""
 
 from localworld.errors import Conflict
 from localworld.storage.engines import PostgresStorage, SQLiteStorage, initialize, run_in_tx

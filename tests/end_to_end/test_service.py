@@ -132,4 +132,4 @@ def test_the_unit_spares_running_steps_and_is_the_one_in_the_manual():
     assert {"OOMPolicy=continue", "KillMode=mixed", "Type=notify"} <= set(UNIT.splitlines())
     grace, stop = (int(re.search(rf"{key}=(\d+)", UNIT)[1]) for key in ("GRACE", "TimeoutStopSec"))
     assert stop >= grace + 60
-    assert UNIT in (ROOT / "docs/deployment.md").read_text()
+    assert UNIT in (ROOT / "docs/how-to/deployment.md").read_text()

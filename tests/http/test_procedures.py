@@ -93,7 +93,9 @@ def test_payload_field_names_mean_the_same_in_every_operation(operations):
 
 def test_the_manual_lists_every_method_and_its_inputs(operations):
     rows = dict(
-        re.findall(r"^\| `(\w+\.\w+)` \|(.*?)\|", (ROOT / "docs/http.md").read_text(), re.M)
+        re.findall(
+            r"^\| `(\w+\.\w+)` \|(.*?)\|", (ROOT / "docs/reference/http.md").read_text(), re.M
+        )
     )
     del rows["localworld.http"]
     assert rows.keys() == operations.keys()

@@ -1,4 +1,4 @@
-"""The directory backend: one JSON file per record. See docs/storage.md."""
+"""The directory backend: one JSON file per record. See docs/internals/storage.md."""
 
 from localworld.backends.files.backend import FilesBackend
 from localworld.backends.files.disk import Disk
