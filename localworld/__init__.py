@@ -76,9 +76,7 @@ if TYPE_CHECKING:
     )
     from localworld.sdk.hooks import (
         Hook as Hook,
-        Response as Response,
         Webhook as Webhook,
-        WebhookRequest as WebhookRequest,
         hook as hook,
         webhook as webhook,
     )
@@ -100,6 +98,7 @@ if TYPE_CHECKING:
         sleep as sleep,
         uuid as uuid,
     )
+    from localworld.sdk.messages import Response as Response, WebhookRequest as WebhookRequest
     from localworld.sdk.streams import StreamWriter as StreamWriter, emit as emit, stream as stream
     from localworld.world import World as World
 
@@ -116,11 +115,12 @@ _LAZY = {
     "sdk.context": "RunInfo",
     "sdk.cron": "Cron",
     "sdk.definitions": "Runners Step Workflow step workflow",
-    "sdk.hooks": "Hook Response Webhook WebhookRequest hook webhook",
+    "sdk.hooks": "Hook Webhook hook webhook",
     "sdk.in_step": "StepInfo checkpoint progress run_info step_info",
     "sdk.in_workflow": (
         "continue_as_new deprecate_patch now on_rollback patched random set_attributes sleep uuid"
     ),
+    "sdk.messages": "Response WebhookRequest",
     "sdk.streams": "StreamWriter emit stream",
     "world": "World",
 }

@@ -5,7 +5,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from localworld.backends.files import Disk, FilesBackend
+from localworld.backends.files.backend import FilesBackend
+from localworld.backends.files.disk import Disk
 from localworld.backends.interface import Backend
 from localworld.client.store_location import StoreLocation, locate_store
 from localworld.config import Config

@@ -1,1 +1,1 @@
-"""Where records are kept."""
+"""Where a World's records are stored: in a directory, SQLite or Postgres."""

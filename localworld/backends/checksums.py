@@ -1,7 +1,7 @@
 """The CRC-32 that every stored record and large payload carries.
 
-A record's is its first field, and covers the bytes after it. Records from before there were
-checksums have no such field. Damage to the field's name leaves an unknown field, not an old record.
+A record's checksum is its first field, and covers the bytes after it. Records from before there
+were checksums lack the field. A damaged field name reads as an unknown field, not as an old record.
 """
 
 import re
@@ -24,7 +24,7 @@ def sealed(text: bytes) -> bytes:
 
 
 def is_untouched(data: bytes) -> bool:
-    """Whether it is what `sealed` gave, with or without the line's end."""
+    """Whether the data is exactly what `sealed` gave, with or without the final newline."""
     rest = memoryview(data)[_OPENING_BYTES : len(data) - data.endswith(b"\n")]
     return data.startswith(_OPENING % zlib.crc32(rest))
 
@@ -35,7 +35,7 @@ def matches(text: bytes, stated: object) -> bool:
 
 
 def blob_name(payload: bytes) -> str:
-    """It holds the payload's checksum, and is itself covered by that of the event."""
+    """The name holds the payload's checksum, and the event's checksum covers the name."""
     return f"{new_id('blob')}-{zlib.crc32(payload):08x}"
 
 

@@ -94,7 +94,7 @@ class Backend(ABC):
         return None
 
     def hosts(self) -> list[dict[str, Any]]:
-        """The status of each host that serves it, where many may."""
+        """The status of each host that serves this World. Only Postgres has any."""
         return []
 
     @abstractmethod
@@ -119,7 +119,7 @@ class Backend(ABC):
         """Delete a bounded part of what removed runs have left. False if there was nothing."""
 
     def _of_existing_runs(self, hooks: list[R]) -> list[R]:
-        """Hooks can be listed without their run, which may be half erased."""
+        """Leave out the hooks of runs that are removed but not yet erased."""
         gone = {left.run_id for left in self.scan(Removal, None)[0]} if hooks else ()
         return [hook for hook in hooks if getattr(hook, "run_id", None) not in gone]
 

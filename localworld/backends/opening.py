@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from localworld.backends.files import Disk, FilesBackend
+from localworld.backends.files.backend import FilesBackend
+from localworld.backends.files.disk import Disk
 from localworld.backends.interface import Backend
 from localworld.config import Config
 from localworld.errors import InvalidInput, NotFound
@@ -13,7 +14,7 @@ from localworld.system import filesystem
 
 
 def directory_of(config: Config) -> str | None:
-    """Where the locks and the socket are. Hosts that share a database have no such place."""
+    """Where the locks and the socket are. A Postgres World has no such directory."""
     if config.store is None:
         return os.path.expanduser(config.dir)
     store = parse_store(config.store)
@@ -21,7 +22,7 @@ def directory_of(config: Config) -> str | None:
 
 
 def open_directory(path: str) -> int:
-    """Creates it if need be."""
+    """A descriptor of the directory, which is created if need be."""
     try:
         _make_directory(os.path.abspath(path))
         return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -31,7 +32,7 @@ def open_directory(path: str) -> int:
 
 
 def _make_directory(path: str) -> None:
-    """Its entry is synced too, or a power loss could take all that is in it."""
+    """Its parent is synced too, or a power loss could take the directory and all in it."""
     if not os.path.isdir(path):
         parent = os.path.dirname(path)
         _make_directory(parent)
@@ -45,7 +46,7 @@ def _make_directory(path: str) -> None:
 
 
 def refuse_network_filesystem(config: Config, dir_fd: int) -> None:
-    """For serving. A World there can still be read, migrated and verified, as a backup must be."""
+    """Called only to serve: a World there, such as a backup, can be read, migrated and verified."""
     if kind := filesystem.network_filesystem(filesystem.path_of(dir_fd)):
         shown = parse_store(config.store).shown if config.store else os.fspath(config.dir)
         raise InvalidInput(
@@ -56,7 +57,7 @@ def refuse_network_filesystem(config: Config, dir_fd: int) -> None:
 
 
 def backend_at(config: Config, dir_fd: int | None) -> Backend:
-    """Not yet opened. The SQL libraries are imported only when they are needed."""
+    """The backend, not yet opened. The SQL libraries are imported only when they are needed."""
     store = parse_store(config.store) if config.store else None
     if dir_fd is None:
         assert store

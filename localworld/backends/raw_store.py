@@ -1,4 +1,4 @@
-"""A World's bytes, place by place, for a check that must go on past damage."""
+"""A World's stored bytes, file by file or row by row, so that `verify` can read on past damage."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -31,18 +31,18 @@ class RawStore(ABC):
 
     @abstractmethod
     def run_ids(self) -> Iterator[str]:
-        """Of all that have a view or an event."""
+        """The ID of every run that has a view or an event."""
 
     @abstractmethod
     def view(self, run_id: str) -> RawEntry | None: ...
 
     @abstractmethod
     def events(self, run_id: str) -> Iterator[tuple[int, RawEntry]]:
-        """With their slots, in that order."""
+        """The run's events, each with its slot, in order of slot."""
 
     @abstractmethod
     def records(self, run_id: str) -> Iterator[RawEntry]:
-        """Those whose key starts with the run's ID."""
+        """The records whose key starts with the run's ID."""
 
     @abstractmethod
     def shared(self) -> Iterator[RawEntry]:
@@ -67,7 +67,7 @@ class RawStore(ABC):
 
     @abstractmethod
     def own_faults(self) -> Iterator[StorageFault]:
-        """What only this backend can have. Asked for after every run's `index_faults`."""
+        """Faults that only this backend can have. Call it after `index_faults` of every run."""
 
     @abstractmethod
     def put(self, stored: Run | Record) -> None: ...

@@ -69,7 +69,7 @@ def _required_fields(kind: Any) -> set[str]:
 
 
 def _take_checksum(head: dict[str, Any], payload: bytes | None, data: bytes) -> bool:
-    """Remove it from `head`. False if there is one, and the record differs from it."""
+    """Remove the checksum from `head`. False if the record has one and does not match it."""
     if checksums.FIELD not in head:
         return True
     stated = head.pop(checksums.FIELD)

@@ -26,7 +26,7 @@ _LOOK_AGAIN_SECONDS = 0.05
 def coordinator(
     *, dir: str, store: str | None = None, url: str | None = None, token: str | None = None
 ) -> AbstractContextManager[Transport]:
-    """Its calls raise `Unavailable` unless one is serving, or Postgres can answer without."""
+    """A transport whose calls raise `Unavailable` if no coordinator serves, except on Postgres."""
     return closing(transport_to(Url(url, token) if url else address_at(locate_store(dir, store))))
 
 
@@ -41,12 +41,12 @@ def serving(*, dir: str, store: str | None = None) -> bool:
 
 
 def any_takes_runs(hosts: list[Message]) -> bool:
-    """The host that a `call` opens advances that call's run alone."""
+    """Whether any host takes all runs. One that `localworld call` opened takes only its own."""
     return any(not host.get("only_requested") for host in hosts)
 
 
 def reading(**where: Any) -> AbstractContextManager[Transport]:
-    """For what is stored. Print after leaving: no World can open a directory meanwhile."""
+    """A transport for reads. It may hold the directory's lock, so print only after leaving it."""
     location = locate_store(where["dir"], where["store"])
     if where["url"] or location.dir:
         return watching(**where)

@@ -23,24 +23,18 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     return click.option(flag, *names, envvar=variable, show_default=True, **settings)
 
 
-class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    name = "duration"
+class Quantity(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    def __init__(self, name: str, parse: Callable[[str, Any], float]) -> None:
+        self.name, self._parse = name, parse
 
     def convert(self, value: Any, param: Any, ctx: click.Context | None) -> float:
         try:
-            return seconds("it", value)
+            return self._parse("it", value)
         except InvalidInput as error:
             self.fail(str(error), param, ctx)
 
 
-class Size(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    name = "size"
-
-    def convert(self, value: Any, param: Any, ctx: click.Context | None) -> int:
-        try:
-            return size_in_bytes("it", value)
-        except InvalidInput as error:
-            self.fail(str(error), param, ctx)
+DURATION, SIZE = Quantity("duration", seconds), Quantity("size", size_in_bytes)
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: Iterable[str]) -> dict[str, str]:

@@ -22,7 +22,7 @@ def ready(status: str = "serving") -> None:
 
 
 def reloading() -> None:
-    """By the time, systemd tells this reload from one that began before it asked."""
+    """The timestamp lets systemd tell this reload from one that began before it asked."""
     _send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}", "reloading")
 
 

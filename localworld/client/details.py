@@ -147,7 +147,7 @@ def _field_names(kind: Any) -> tuple[list[str], list[str]]:
     return times, [each.name for each in public if each.name not in times]
 
 
-def _build(kind: type[T], stored: Message, **converted: Any) -> T:
+def from_stored(kind: type[T], stored: Message, **converted: Any) -> T:
     """A field that is not among the `converted` takes the stored value of the same name."""
     times, others = _field_names(cast(Any, kind))
     copied = {name: stored[name] for name in others if name not in converted}
@@ -161,23 +161,25 @@ def _outcome(call: Message) -> dict[str, Any]:
 
 def run_details(run: Message) -> RunDetails:
     own = {"steps_created": run["steps"], "attributes": dict(run["attributes"])}
-    return _build(RunDetails, run, status=RunStatus(run["status"]), **own, **_outcome(run))
+    return from_stored(RunDetails, run, status=RunStatus(run["status"]), **own, **_outcome(run))
 
 
 def step_details(step: Message) -> StepDetails:
     usage = step["usage"] or {}
     own = {name: usage.get(name) for name in ("wall_seconds", "cpu_seconds", "peak_bytes")}
     own["progress"] = tuple(step["progress"]) if step["progress"] else None
-    return _build(StepDetails, step, status=StepStatus(step["status"]), **own, **_outcome(step))
+    return from_stored(
+        StepDetails, step, status=StepStatus(step["status"]), **own, **_outcome(step)
+    )
 
 
 def event_details(event: Message) -> EventDetails:
-    return _build(EventDetails, event, _payload=event["payload"])
+    return from_stored(EventDetails, event, _payload=event["payload"])
 
 
 def hook_details(hook: Message) -> HookDetails:
     url = (hook["webhook"] or {}).get("url")
-    return _build(HookDetails, hook, url=url, _metadata=hook.get("metadata"))
+    return from_stored(HookDetails, hook, url=url, _metadata=hook.get("metadata"))
 
 
 def chunk_details(chunk: Message) -> Chunk:

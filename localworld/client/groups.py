@@ -10,18 +10,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
-from localworld.client import operations, records
-from localworld.client.details import (
-    EventDetails,
-    HookDetails,
-    Receipt,
-    RunDetails,
-    StepDetails,
-    event_details,
-    hook_details,
-    run_details,
-    step_details,
-)
+from localworld.client import details, operations, records
 from localworld.client.driver import perform
 from localworld.client.operations import StartOptions
 from localworld.client.transports.blocking import InProcess
@@ -68,12 +57,12 @@ class RunsApi(_Group):
         *args: Any,
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[StartOptions],
-    ) -> RunDetails:
+    ) -> details.RunDetails:
         starting = operations.start(workflow, args, kwargs=kwargs, **options)
-        return run_details(perform(self._transport, starting))
+        return details.run_details(perform(self._transport, starting))
 
-    def get(self, id: str, *, payloads: bool = True) -> RunDetails:
-        return run_details(self._call("get", id=id, payloads=payloads))
+    def get(self, id: str, *, payloads: bool = True) -> details.RunDetails:
+        return details.run_details(self._call("get", id=id, payloads=payloads))
 
     def list(
         self,
@@ -82,26 +71,32 @@ class RunsApi(_Group):
         status: str | Iterable[str] | None = None,
         attributes: Mapping[str, str] | None = None,
         **paging: Unpack[Paging],
-    ) -> records.Page[RunDetails]:
+    ) -> records.Page[details.RunDetails]:
         """Newest first, by default."""
-        return self._list(run_details, **operations.filters(workflow, status, attributes), **paging)
+        return self._list(
+            details.run_details, **operations.filters(workflow, status, attributes), **paging
+        )
 
-    def wait(self, id: str, *, timeout: Duration = 60) -> RunDetails:
+    def wait(self, id: str, *, timeout: Duration = 60) -> details.RunDetails:
         """The run once it has ended, or as it is when the timeout, of up to an hour, passes."""
-        return run_details(self._call("wait", id=id, timeout=seconds("timeout", timeout)))
+        return details.run_details(self._call("wait", id=id, timeout=seconds("timeout", timeout)))
 
-    def set_attributes(self, id: str, attributes: Mapping[str, str | None]) -> RunDetails:
-        return run_details(perform(self._transport, operations.set_attributes(id, attributes)))
+    def set_attributes(self, id: str, attributes: Mapping[str, str | None]) -> details.RunDetails:
+        return details.run_details(
+            perform(self._transport, operations.set_attributes(id, attributes))
+        )
 
-    def cancel(self, id: str, *, force: bool = False) -> RunDetails:
-        return run_details(self._call("cancel", id=id, force=force))
+    def cancel(self, id: str, *, force: bool = False) -> details.RunDetails:
+        return details.run_details(self._call("cancel", id=id, force=force))
 
-    def wake(self, id: str) -> RunDetails:
-        return run_details(self._call("wake", id=id))
+    def wake(self, id: str) -> details.RunDetails:
+        return details.run_details(self._call("wake", id=id))
 
-    def retry(self, id: str, *, new_id: str | None = None, from_start: bool = False) -> RunDetails:
+    def retry(
+        self, id: str, *, new_id: str | None = None, from_start: bool = False
+    ) -> details.RunDetails:
         """Gives the new run."""
-        return run_details(self._call("retry", id=id, new_id=new_id, from_start=from_start))
+        return details.run_details(self._call("retry", id=id, new_id=new_id, from_start=from_start))
 
 
 class EventsApi(_Group):
@@ -116,59 +111,59 @@ class EventsApi(_Group):
         data: Mapping[str, Any] | None = None,
         value: Any = None,
         expected_count: int | None = None,
-    ) -> EventDetails:
+    ) -> details.EventDetails:
         """Raises `Conflict` if the run has another number of events than `expected_count`."""
         event = records.NewEvent(type, subject=subject, data=data, value=value)
         return self.append_batch(run_id, [event], expected_count=expected_count)[0]
 
     def append_batch(
         self, run_id: str, events: Iterable[records.NewEvent], *, expected_count: int | None = None
-    ) -> list[EventDetails]:
+    ) -> list[details.EventDetails]:
         """All or none of them."""
         given = [records.event_input(event) for event in events]
         added = self._call(
             "append_batch", run_id=run_id, events=given, expected_count=expected_count
         )
         return [
-            event_details(event | {"payload": sent["payload"]})
+            details.event_details(event | {"payload": sent["payload"]})
             for event, sent in zip(added["items"], given, strict=True)
         ]
 
-    def get(self, run_id: str, id: str) -> EventDetails:
-        return event_details(self._call("get", run_id=run_id, id=id))
+    def get(self, run_id: str, id: str) -> details.EventDetails:
+        return details.event_details(self._call("get", run_id=run_id, id=id))
 
     def list(
         self, run_id: str, *, subject: str | None = None, **paging: Unpack[Paging]
-    ) -> records.Page[EventDetails]:
+    ) -> records.Page[details.EventDetails]:
         """With a `subject`, only those about that step, hook, wait or child."""
-        return self._list(event_details, run_id=run_id, subject=subject, **paging)
+        return self._list(details.event_details, run_id=run_id, subject=subject, **paging)
 
 
 class StepsApi(_Group):
     _name = "steps"
 
-    def get(self, run_id: str, id: str, *, payloads: bool = True) -> StepDetails:
-        return step_details(self._call("get", run_id=run_id, id=id, payloads=payloads))
+    def get(self, run_id: str, id: str, *, payloads: bool = True) -> details.StepDetails:
+        return details.step_details(self._call("get", run_id=run_id, id=id, payloads=payloads))
 
-    def list(self, run_id: str, **paging: Unpack[Paging]) -> records.Page[StepDetails]:
-        return self._list(step_details, run_id=run_id, **paging)
+    def list(self, run_id: str, **paging: Unpack[Paging]) -> records.Page[details.StepDetails]:
+        return self._list(details.step_details, run_id=run_id, **paging)
 
 
 class HooksApi(_Group):
     _name = "hooks"
 
-    def get(self, id: str) -> HookDetails:
-        return hook_details(self._call("get", id=id))
+    def get(self, id: str) -> details.HookDetails:
+        return details.hook_details(self._call("get", id=id))
 
-    def get_by_token(self, token: str) -> HookDetails:
+    def get_by_token(self, token: str) -> details.HookDetails:
         return perform(self._transport, operations.hook(token))
 
     def list(
         self, run_id: str | None = None, **paging: Unpack[Paging]
-    ) -> records.Page[HookDetails]:
-        return self._list(hook_details, run_id=run_id, **paging)
+    ) -> records.Page[details.HookDetails]:
+        return self._list(details.hook_details, run_id=run_id, **paging)
 
-    def resume(self, token: str, payload: Any = None, *, key: str | None = None) -> Receipt:
+    def resume(self, token: str, payload: Any = None, *, key: str | None = None) -> details.Receipt:
         return perform(self._transport, operations.resume(token, payload, key))
 
 

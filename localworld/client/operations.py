@@ -47,7 +47,7 @@ def start(
     priority: int = 0,
     delay: Duration | None = None,
 ) -> Operation[Message]:
-    """Making the run's ID here is what keeps a second sending harmless."""
+    """The run's ID is made here, so that sending the request twice starts one run."""
     name, args, kwargs = _unbind(workflow, args, _as_dict("kwargs", kwargs))
     request = {
         "workflow": check_name("the workflow's name", name),
@@ -91,7 +91,7 @@ def _as_dict(what: str, mapping: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _attributes(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Checked here too, which makes plain text of a name that no frame takes, such as an enum's."""
+    """Checked here too, to turn an enum's member, which no frame takes, into plain text."""
     return check_attributes(_as_dict("attributes", attributes))
 
 
@@ -148,7 +148,7 @@ def latest(run_id: str, *, retries: bool = False) -> Operation[Message]:
 
 
 def resume(token: str, payload: Any, key: str | None) -> Operation[details.Receipt]:
-    """Making up a key is what keeps a second sending harmless."""
+    """A missing key is made up here, so that sending the request twice delivers once."""
     request = {
         "token": check_name("a token", token),
         "key": os.urandom(16).hex() if key is None else check_name("a key", key),
@@ -289,7 +289,7 @@ def wait(
 
 
 def busy_pauses() -> Iterator[float]:
-    """Ever longer, and spread out, so that thousands who find no room cost the World little."""
+    """Growing pauses with jitter, so that thousands of `Busy` callers cost the World little."""
     chance, longest = random.SystemRandom(), 0.5
     while True:
         yield chance.uniform(longest / 2, longest)

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from localworld.client.details import Chunk, chunk_details
+from localworld.client.details import Chunk, chunk_details, from_stored
 from localworld.codec import encode
 from localworld.errors import InvalidInput
 from localworld.ipc.frames import Message
@@ -106,9 +106,4 @@ def stream_details(stream: Message) -> StreamDetails:
 
 
 def chunk_page(page: Message) -> ChunkPage:
-    return ChunkPage(
-        items=[chunk_details(chunk) for chunk in page["items"]],
-        next=page["next"],
-        done=page["done"],
-        continued_as=page["continued_as"],
-    )
+    return from_stored(ChunkPage, page, items=[chunk_details(chunk) for chunk in page["items"]])

@@ -106,7 +106,7 @@ def _passes_on(failure: Failure) -> bool:
 
 
 def _note(exc: BaseException, note: object) -> str:
-    """A recorded error quotes its cause's traceback. That of a quote would grow at each level."""
+    """A recorded error's note quotes only the first error, or quotes would nest at each level."""
     if isinstance(exc, RecordedError) and note == exc.traceback.rstrip():
         return _origin(exc.failure).get("traceback", "").rstrip()
     return _text(note)

@@ -37,7 +37,7 @@ def parse(text: bytes, size: int = SLICE_BYTES) -> Any:
 
 
 def _next_slice(text: bytes, at: int, size: int) -> tuple[bytes, str | None, int]:
-    """Its JSON, the long string that its last value stands in for, and where the next begins."""
+    """The slice's JSON, any long string that its last value stands for, and the slice's end."""
     while at + size < len(text):
         window = text[at : at + size]
         parts = _without_escapes(window).split(b'"')  # those at odd positions are in strings
@@ -74,7 +74,7 @@ def _whole_characters(window: bytes) -> tuple[str, int]:
 
 
 def _without_escapes(json: bytes) -> bytes:
-    """Of the same length, and each quote that is left begins or ends a string."""
+    """Blank out escapes, keeping the length, so that each quote left begins or ends a string."""
     return json.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in json else json
 
 

@@ -63,7 +63,7 @@ def webhook(world: Served, *, reply_timeout: Duration = REPLY_SECONDS) -> Starle
 
 
 class _Health(Endpoint):
-    """Anyone may ask, so it gives no cause."""
+    """It needs no token, so it does not say why a World is unhealthy."""
 
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport

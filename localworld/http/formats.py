@@ -123,7 +123,7 @@ def _read_frame(body: bytes) -> Call:
 
 
 def _check(payload: bytes) -> None:
-    """Here, off the coordinator's loop, a large payload can be read too."""
+    """Check a payload's size and JSON here, where a large one does not hold up the coordinator."""
     if len(payload) > MAX_BYTES:
         raise TooLarge(f"a value is over the limit of {MAX_BYTES >> 20} MiB")
     orjson.dumps(orjson.loads(payload))

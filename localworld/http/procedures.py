@@ -56,7 +56,7 @@ class Procedures(exchange.Endpoint):
 
 
 def _media_type(request: Request) -> str:
-    """Never one that a page of another origin can send without asking first."""
+    """Refuses the types that a page of another origin can send without a CORS preflight."""
     given = ",".join(request.headers.getlist("content-type"))
     media_type = given.partition(";")[0].strip().lower()
     if "," in given or media_type not in formats.BY_MEDIA_TYPE:

@@ -49,7 +49,7 @@ class _HttpConnection(H11Protocol):
         super().on_response_complete()
 
     def dismiss_if_silent(self, since: float) -> None:
-        """Only if it is we who wait for the caller."""
+        """Close the connection if it is silent, unless it is waiting for our reply."""
         cycle = self.cycle
         if self.heard_at >= since:
             return
@@ -117,7 +117,7 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
-    """Leave it after the World has closed, which is what ends the long polls."""
+    """Serve during the block. Close the World before leaving it, so that the long polls end."""
     config = uvicorn.Config(
         app,
         http=_HttpConnection,

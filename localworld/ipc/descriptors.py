@@ -29,12 +29,12 @@ def raise_limit() -> None:
 
 
 def most_connections() -> int:
-    """For the socket, and again for HTTP. The other half is for storage and workers."""
+    """A quarter of the descriptors for the socket, and for HTTP; storage and workers get half."""
     return min(_soft_limit(), _WANTED) // 4
 
 
 def most_waiting(*, for_webhook: bool) -> int:
-    """Of both together. The remaining connections are for calls that end those waits.
+    """How many callers may wait, socket and HTTP together. The rest is for calls that end waits.
 
     A webhook's sender cannot ask for its reply again, so it finds room when others no longer do.
     """

@@ -34,7 +34,7 @@ class Reactor:
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
-        self.eager = False  # news is due at once, so poll for it a moment before going to sleep
+        self.eager = False  # a worker is about to answer, so poll briefly before sleeping
         self._selector = selectors.DefaultSelector()
         self._timers: list[tuple[float, int, Timer]] = []
         self._sweep_above = 1024
@@ -99,7 +99,7 @@ class Reactor:
                 callback()
 
     def _poll(self, wait: float) -> list[tuple[selectors.SelectorKey, int]]:
-        """To be woken costs both sides more than a no-op step does."""
+        """Poll briefly before sleeping: a wake-up costs both processes more than a no-op step."""
         select, began = self._selector.select, time.monotonic()
         while not (ready := select(0)):
             spent = time.monotonic() - began

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from localworld.backends.files import Disk, FilesBackend, snapshot, version
+from localworld.backends.files import snapshot, version
+from localworld.backends.files.backend import FilesBackend
+from localworld.backends.files.disk import Disk
 from localworld.backends.files.raw_store import FilesRawStore
 from localworld.backends.files.records.layout import TEMP, with_parents
 from localworld.backends.opening import open_directory

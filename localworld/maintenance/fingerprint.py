@@ -12,7 +12,7 @@ from localworld.maintenance.contents import StoredItem
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Both by the name of the kind. Hashes are summed, since backends list in different orders."""
+    """By kind of record: a count, and a sum of hashes, since backends list in different orders."""
 
     counts: Counter[str]
     sums: Counter[str]

@@ -12,7 +12,7 @@ def of(backend: Backend) -> Note | None:
 
 
 def put(backend: Backend, mark: Note | None) -> None:
-    """None removes it."""
+    """Store the marker, or remove it if given None."""
     backend.commit([[Commit("", 0, records={(Note, (NAME,)): mark})]])
 
 

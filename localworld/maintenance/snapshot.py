@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from localworld.backends.files import Disk, snapshot, version
+from localworld.backends.files import snapshot, version
+from localworld.backends.files.disk import Disk
 from localworld.client.transports.blocking import DirectorySocket
 from localworld.errors import InUse, LocalWorldError, Unavailable
 from localworld.model.names import new_id
@@ -26,7 +27,7 @@ def held_still(disk: Disk) -> Iterator[str | None]:
     with closing(DirectorySocket(disk.shown_as)) as socket:
         while not socket.listening():
             try:
-                disk.lock(read_only=False)  # signed, so that others are told at once who has it
+                disk.lock(read_only=False)  # with a pid file, so that others learn who has it
             except InUse:
                 if time.monotonic() > deadline:
                     raise
@@ -82,7 +83,7 @@ class SnapshotDisk(Disk):
         return None if super().exists(f"{self._new}/{path}") else data
 
     def exists(self, path: str) -> bool:
-        """Of a file."""
+        """Works for files only."""
         if path == version.UNCLOSED:  # the moment is between two commits, so none is half done
             return False
         found = super().exists(path) or super().exists(f"{self._kept}/{path}")

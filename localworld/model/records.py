@@ -58,7 +58,7 @@ class Run:
     waiting: dict[str, int] = field(default_factory=dict)  # "step:NAME", "sleep", "child": how many
     children: int = 0
     children_awaited: int = 0  # open, and to be cancelled if the run ends
-    hooks: tuple[str, ...] = ()  # those that hold their token
+    hooks: tuple[str, ...] = ()  # the IDs of the hooks that hold their token
     patches: tuple[str, ...] = ()
     watchers: tuple[Watcher, ...] = ()
     cancel_requested: bool = False
@@ -66,7 +66,7 @@ class Run:
     stall_reason: str | None = None
     stalled_step: str | None = None
     parent: str | None = None
-    origin: str | None = None  # in a retry: the first run of the line
+    origin: str | None = None  # in a retry: the first run in the chain of retries
     retry_of: str | None = None
     retried_as: str | None = None
     continued_as: str | None = None
@@ -213,7 +213,7 @@ class Delivery:
 
     @property
     def lane(self) -> str:
-        """What it needs in order to be delivered."""
+        """The part of the queue that it waits in, named for what delivering it needs."""
         if self.requested or self.kind not in (DeliveryKind.STEP, DeliveryKind.WORKFLOW):
             return INTERNAL
         if self.kind is DeliveryKind.WORKFLOW:

@@ -356,7 +356,7 @@ def _child_ended(run: Run, child: Child, event: Event) -> Outcome:
 
 
 def token_of(run: Run, hook: Hook) -> Token | None:
-    """The hook's claim. That of a finished run may since have expired, or have been taken."""
+    """The hook's claim on its token. If its run has ended, that may have lapsed or been taken."""
     if hook.ended_at is None and (run.live or hook.retain_until is not None):
         return Token(run.id, hook.token, hook.id, hook.retain_until)
     return None

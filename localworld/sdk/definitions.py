@@ -8,7 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
 from localworld import codec
 from localworld.codec.typecheck.arguments import by_name
@@ -239,24 +239,21 @@ class _WorkflowDecorator(Protocol):
     def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
 
 
+class _WorkflowOptions(TypedDict, total=False):
+    name: str | None
+    concurrency: int | None
+    timeout: Duration | None
+    schedule: Cron | None
+
+
 @overload
 def workflow(
-    fn: Callable[P, Coroutine[Any, Any, R]],
-    /,
-    *,
-    name: str | None = None,
-    concurrency: int | None = None,
-    timeout: Duration | None = None,
-    schedule: Cron | None = None,
+    fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[_WorkflowOptions]
 ) -> Workflow[P, R]: ...
+
+
 @overload
-def workflow(
-    *,
-    name: str | None = None,
-    concurrency: int | None = None,
-    timeout: Duration | None = None,
-    schedule: Cron | None = None,
-) -> _WorkflowDecorator: ...
+def workflow(**options: Unpack[_WorkflowOptions]) -> _WorkflowDecorator: ...
 def workflow(
     fn: Any = None,
     /,

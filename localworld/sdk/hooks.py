@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import secrets
 from functools import partial
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from localworld import codec
 from localworld.errors import InvalidInput, UsageError
@@ -20,8 +20,6 @@ from localworld.sdk.messages import (
     read_request,
 )
 from localworld.units import Duration, seconds
-
-__all__ = ["Hook", "Response", "Webhook", "WebhookRequest", "hook", "webhook"]
 
 T = TypeVar("T")
 
@@ -95,23 +93,19 @@ class Webhook(Hook[WebhookRequest]):
         self._inbox.respond(self._unanswered.pop(id(request))[1], payload)
 
 
+class _HookOptions(TypedDict, total=False):
+    metadata: object
+    retain: Duration | None
+    force: bool
+
+
 @overload
 async def hook(
-    token: str | None = None,
-    *,
-    type: builtins.type[T],
-    metadata: object = None,
-    retain: Duration | None = None,
-    force: bool = False,
+    token: str | None = None, *, type: builtins.type[T], **options: Unpack[_HookOptions]
 ) -> Hook[T]: ...
 @overload
 async def hook(
-    token: str | None = None,
-    *,
-    type: object = None,
-    metadata: object = None,
-    retain: Duration | None = None,
-    force: bool = False,
+    token: str | None = None, *, type: object = None, **options: Unpack[_HookOptions]
 ) -> Hook[Any]: ...
 async def hook(
     token: str | None = None,

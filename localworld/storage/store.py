@@ -68,7 +68,7 @@ class Storage(ABC):
             fields=fields,
         )
         self._database = connect(db)
-        self._callers = db  # except while `transaction` has it
+        self._callers = db  # the caller's own connection; None while `transaction` has it
 
     @staticmethod
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The seam for time, so that tests can move it."""
+"""The source of time, which tests replace in order to move it."""
 
 import time
 

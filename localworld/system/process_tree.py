@@ -35,13 +35,13 @@ class ChildPids:
             self._fd = os.open(f"/proc/{pid}/task/{pid}/children", os.O_RDONLY)
 
     def read(self) -> list[int]:
-        """Empty where only a scan of all processes could tell."""
+        """The children's pids. Empty where the kernel does not list a process's children."""
         listed = b"" if self._fd is None else os.pread(self._fd, 1 << 16, 0)
         return [int(pid) for pid in listed.split()]
 
 
 def run_as_batch() -> None:
-    """Keep this process's share of CPU, but have it not push its waker off the CPU."""
+    """Keep this process's share of CPU, but stop it from preempting the process that wakes it."""
     with suppress(OSError):
         if system.LINUX and os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

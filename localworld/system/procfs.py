@@ -5,7 +5,7 @@ from contextlib import suppress
 
 
 def read_text(path: str) -> str:
-    """Empty if it is not there, as when its process has just died."""
+    """The file's text. Empty if it is not there, as when its process has just died."""
     try:
         with open(path, "rb", buffering=0) as file:
             return os.fsdecode(file.read())

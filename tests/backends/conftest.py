@@ -3,7 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from localworld.backends.files import Disk, FilesBackend
+from localworld.backends.files.backend import FilesBackend
+from localworld.backends.files.disk import Disk
 from localworld.backends.opening import backend_for
 from localworld.config import Config
 

@@ -9,7 +9,7 @@ import pytest
 import localworld as lw
 from localworld import codec
 from localworld.backends import serialization
-from localworld.backends.files import FilesBackend
+from localworld.backends.files.backend import FilesBackend
 from localworld.coordinator import streams
 from localworld.model.records import Chunk, Step, Stream, evolve
 from localworld.offline import Offline

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import localworld as lw
-from localworld.backends.files import Disk, FilesBackend
+from localworld.backends.files.backend import FilesBackend
+from localworld.backends.files.disk import Disk
 from localworld.errors import Refused
 from localworld.maintenance import directory_copy
 from localworld.maintenance.backups import back_up

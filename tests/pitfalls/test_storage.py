@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import localworld as lw
-from localworld.backends.files import Disk
+from localworld.backends.files.disk import Disk
 from tests.harness import PATIENCE, eventually, lines
 from tests.pitfalls import rig
 from tests.pitfalls.rig import start_step

@@ -3,7 +3,7 @@
 import errno
 import sys
 
-from localworld.backends.files import Disk
+from localworld.backends.files.disk import Disk
 
 SECTOR_BYTES = 128  # small, so that small records tear too
 

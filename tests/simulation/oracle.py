@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from localworld.backends.files import FilesBackend
+from localworld.backends.files.backend import FilesBackend
 from localworld.backends.interface import RunFilter
 from localworld.errors import Unavailable
 from localworld.model import rules

@@ -27,7 +27,7 @@ from localworld.model.records import Delivery, Hook, Note, Removal, Run
 
 
 class _AsUnavailable:
-    """Turns a failure of the disk into ours. A class, because a generator costs each commit."""
+    """Turns an `OSError` into `Unavailable`. A class, since a generator would slow each commit."""
 
     def __init__(self, shown_as: str) -> None:
         self._shown_as = shown_as
@@ -146,7 +146,7 @@ class FilesBackend(Backend):
         return self._mode is not None and not self._broken and self._mode.on_idle()
 
     def begin_snapshot(self, name: str) -> None:
-        """For a backup, which has made the folder of this name in locks/."""
+        """Keep the directory's present state for a backup, which has made the folder locks/NAME."""
         mode = self._writing()
         with self._guard:
             self._disk.begin_snapshot(name)

@@ -26,7 +26,7 @@ from localworld.model.records import (
 
 
 class RepairFailed(Exception):
-    """What is on disk can no longer be trusted without a restart."""
+    """A write failed and could not be undone, so the directory needs a restart to recover."""
 
 
 @dataclass(frozen=True)
@@ -110,14 +110,14 @@ class DirectMode:
         return _Plan([], handoff.decision(writes), [*writes, handoff.DONE])
 
     def _is_swept(self, commit: Commit, write: Write) -> bool:
-        """Whether recovery would find its temporary file. It skips the folders of ended runs."""
+        """Whether recovery, which skips ended runs, would find the write's temporary file."""
         if write[0] in layout.SHARED.values():
             return True
         run = self._reader.run(layout.stem(commit.run_id))
         return run is not None and run.live
 
     def _can_be_undone(self, commit: Commit) -> bool:
-        """Whether a repair could restore, from the run's events, all that precedes its file."""
+        """Whether the run's events can restore all that the commit writes before the run's file."""
         if commit.run and commit.run.end_slot and commit.run.end_slot <= commit.expected:
             return False  # recovery looks only at live runs
         for (kind, key), record in commit.records.items():
@@ -144,7 +144,7 @@ def _is_cleanup(kind: type[Record], record: Record | None) -> bool:
 
 
 def _commits_itself(commit: Commit) -> bool:
-    """One record, or one stream's new chunks and the record that counts them."""
+    """Whether it has just one record, or one stream's new chunks and the record counting them."""
     others = [(kind, key) for kind, key in commit.records if kind is not Chunk]
     if len(others) != 1:
         return False

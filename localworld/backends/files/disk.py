@@ -1,4 +1,4 @@
-"""The seam for the disk, so that tests can fail any call and lose whatever was not synced."""
+"""Every call to the disk, in one class, so that tests can fail any and lose what was not synced."""
 
 import errno
 import os
@@ -56,7 +56,7 @@ class Disk:
             os.close(fd)
 
     def read_soon(self, paths: Iterable[str]) -> None:
-        """A hint, by which the kernel fetches these together and not one after another."""
+        """Hint to the kernel that it should fetch these files together, not one after another."""
         for path in paths if system.LINUX else ():
             with suppress(OSError):  # the read itself reports it
                 fd = os.open(path, os.O_RDONLY, dir_fd=self._root)
@@ -105,7 +105,7 @@ class Disk:
         os.close(handle)
 
     def write(self, path: str, data: bytes) -> None:
-        """Not a primitive: `create`, `write_at` and `close`."""
+        """Built on `create`, `write_at` and `close`, so a fake disk need not override it."""
         handle = self.create(path)
         try:
             if data:
@@ -158,11 +158,11 @@ class Disk:
             snapshot.keep(path)
 
     def sync(self, path: str) -> None:
-        """A file's content, or a folder's names."""
+        """Make a file's content, or a folder's names, durable."""
         self._sync(path, filesystem.sync_file)
 
     def sync_each(self, paths: Iterable[str]) -> None:
-        """Not a primitive: `sync` of those that exist. On macOS they share one flush."""
+        """`sync` each path that exists. On macOS they share one flush of the drive."""
         shared = filesystem.has_full_fsync()
         for path in paths:
             with suppress(FileNotFoundError):
@@ -181,7 +181,7 @@ class Disk:
             os.close(fd)
 
     def confirm_synced(self, unsynced: Callable[[], Iterable[str]]) -> None:
-        """After `sync_all`: where that cannot report a failure, sync one by one what matters."""
+        """Call after `sync_all`. Where that cannot report a failure, this syncs each given path."""
         if not filesystem.can_sync_filesystem():
             self.sync_each(unsynced())
 

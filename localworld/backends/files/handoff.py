@@ -18,7 +18,7 @@ def decision(writes: list[Write]) -> Write:
 
 
 def unfinished(overlay: Overlay) -> list[Write]:
-    """The writes that complete a decision which was left behind, if one was."""
+    """The writes that finish the change in hook-handoff.json, if a crash left that file behind."""
     data = overlay.read(ROOT, HANDOFF)
     if data is None:
         return []

@@ -14,7 +14,7 @@ _RETRY_SECONDS = 0.01
 
 
 class WorldLock:
-    """A writer leaves its pid beside the lock. A holder without one is about to let go."""
+    """A writer leaves its pid beside the lock. A holder without a pid file will soon let go."""
 
     def __init__(self, folder: str, shown_as: str) -> None:
         self._shown_as = shown_as

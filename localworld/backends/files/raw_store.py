@@ -1,4 +1,4 @@
-"""The directory as a `RawStore`. It is not recovered: that would take a lost view for a crash."""
+"""The directory as a `RawStore`. It skips recovery, which would mistake a lost view for a crash."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,7 +24,7 @@ _AFTER_A_COMMIT = {"step_completed", "step_retrying", "step_interrupted", "hook_
 
 class _QuietReader(RecordReader):
     def report(self, damage: CorruptRecord) -> None:
-        """The check names it."""
+        """Log nothing: `verify` reports the damage itself."""
 
 
 class FilesRawStore(RawStore):
@@ -70,7 +70,7 @@ class FilesRawStore(RawStore):
             Repair(self._reader, overlay.apply).live_runs(crashed=True, older=older)
 
     def mark_lost_views(self) -> None:
-        """Or recovery would take each such run for one never created, and delete its events."""
+        """Leave an empty file for each lost run view, or recovery would delete the run's events."""
         self._write(self._lost_views)
 
     def _was_committed(self, run_stem: str) -> bool:
@@ -91,7 +91,7 @@ class FilesRawStore(RawStore):
             if self._entry(Run, *layout.run_location(run_stem)) or self._slots(run_stem):
                 self._stems.add(run_stem)
                 if self._overlay.read(layout.SHARED[Removal], f"{run_stem}.json"):
-                    continue  # it is being pruned, and a hashed ID may be past telling
+                    continue  # the run is being pruned, and its hashed ID may be unrecoverable
                 if (run_id := self._run_id(run_stem)) is not None:
                     yield run_id
                 else:

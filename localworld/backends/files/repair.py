@@ -25,7 +25,7 @@ class Repair:
         self._write(handoff.unfinished(self._overlay))
 
     def live_runs(self, *, crashed: bool, older: bool) -> list[Run]:
-        """Repair them, and give those that are whole. A damaged run is logged and left as it is.
+        """Repair the live runs, and return the intact ones. A damaged run is logged and left.
 
         An `older` version listed a run before it was created, so a crash could leave it listed.
         """

@@ -63,7 +63,7 @@ class DirectorySnapshot:
             raise Refused("another backup or check of this World is under way; try again after it")
 
     def keep(self, path: str) -> None:
-        """From any thread, before a file or folder changes. Only the backup can fail."""
+        """Call from any thread before a path changes. An error fails the backup, not the write."""
         if self.problem or path.endswith(TEMP):
             return
         with self._turn:
@@ -84,7 +84,7 @@ class DirectorySnapshot:
                 self.problem = f"{path} could not be kept: {error.strerror}"
 
     def end(self) -> None:
-        """`Refused` unless it is whole."""
+        """Stop keeping files. Raises `Refused` if the snapshot is incomplete."""
         with self._turn:
             problem, self.problem = self.problem, "it has ended"
         if problem:
@@ -103,7 +103,7 @@ class DirectorySnapshot:
 
 
 def make_parents(root: str, path: str) -> None:
-    """Each is private, and `root` itself is never made."""
+    """Create the path's folders, readable only by us. `root` itself is never created."""
     folder = os.path.dirname(path)
     if folder and not os.path.isdir(f"{root}/{folder}"):
         make_parents(root, folder)

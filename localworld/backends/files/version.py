@@ -1,4 +1,4 @@
-"""Tells our directories from all others."""
+"""version.json, which marks a directory as a World and gives its storage version."""
 
 import orjson
 
@@ -46,7 +46,7 @@ def upgrade(disk: Disk) -> list[Write]:
 
 
 def is_older(disk: Disk) -> bool:
-    """Of a directory that `is_stamped`."""
+    """Whether a stamped directory has an earlier storage version than ours."""
     return bool(orjson.loads(disk.read(_FILE) or b"")["version"] < VERSION)
 
 

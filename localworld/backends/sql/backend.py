@@ -59,7 +59,7 @@ class SqlBackend(Backend):
 
     @abstractmethod
     def _transaction(self, run_ids: Collection[str]) -> AbstractContextManager[object]:
-        """One in which no other host changes these runs."""
+        """A transaction during which no other host changes these runs."""
 
     def remove(self, runs: Sequence[Run], relinks: Sequence[Relink] = ()) -> None:
         run_ids = [run.id for run in runs] + [run.id for run, _ in relinks]
@@ -83,7 +83,7 @@ class SqlBackend(Backend):
         return bool(run_ids)
 
     def _require_schema(self, exists: bool, script: str | None) -> bool:
-        """Whether it needs `upgrade`. Without a script to create it, a missing one is an error."""
+        """Whether the schema needs `upgrade`. If missing, `script` creates it; None refuses."""
         db, where = self.db, self.store.shown
         if not exists:
             if script is None:
@@ -104,7 +104,7 @@ class SqlBackend(Backend):
         return version != str(schema.VERSION)
 
     def upgrade(self) -> bool:
-        """Before any record is written, so that an older localworld refuses them all.
+        """Raise the schema version before any write, so that an older localworld refuses it.
 
         False if there was nothing to do.
         """
@@ -114,7 +114,7 @@ class SqlBackend(Backend):
         return is_older
 
     def _write(self, changes: Sequence[Change], host_of: Callable[[str], str | None]) -> None:
-        """Within a transaction. The commits to one run are saved as one."""
+        """The caller has a transaction open. All commits to one run are saved as one update."""
         batch = Batch(changes)
         rows = {run_id: self._row(run_id) for run_id in batch.expected}
         for run_id, row in rows.items():
@@ -237,7 +237,7 @@ class SqlBackend(Backend):
         return self._search(query, [value for given in conditions.values() for value in given])
 
     def _search(self, query: str, parameters: Sequence[object]) -> list[Any]:
-        """A query whose best plan depends on its parameters."""
+        """Run a query whose best plan depends on its parameters."""
         return self.db.rows(query, *parameters)
 
     def events(self, run_id: str, first_slot: int, last_slot: int) -> list[Event]:

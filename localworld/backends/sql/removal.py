@@ -10,7 +10,7 @@ from localworld.model.events import Event
 from localworld.model.records import Note, RecordChanges, Removal, Run, evolve
 
 ROWS_PER_BATCH = 2000
-_ROWS_PER_BLOB = 100  # what one counts as
+_ROWS_PER_BLOB = 100  # deleting a blob costs about as much as deleting this many rows
 
 _RECORDS = "SELECT kind, key FROM localworld_records WHERE run_id = ? AND kind <> 'Removal' LIMIT ?"
 # Counted first, since SQLite has no RETURNING before 3.35.
@@ -38,7 +38,7 @@ def replace_event(db: SqlConnection, run_id: str, event: Event) -> None:
 
 
 def erase(db: SqlConnection, removals: Sequence[Removal]) -> None:
-    """One batch."""
+    """Delete one batch of what the removed runs have left."""
     progress: RecordChanges = {}
     room = ROWS_PER_BATCH
     for removal in removals:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any
 
-from localworld.backends.files import Disk
+from localworld.backends.files.disk import Disk
 from localworld.backends.interface import LAST_NUMBER, Change, number_in
 from localworld.backends.sql import schema
 from localworld.backends.sql.backend import SqlBackend

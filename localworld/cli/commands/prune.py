@@ -36,7 +36,7 @@ _WHY = {
 @click.command()
 @options.option(
     "--older-than",
-    type=options.Duration(),
+    type=options.DURATION,
     required=True,
     help="Remove the runs that ended at least this long ago, such as 30d.",
 )

@@ -61,18 +61,18 @@ _HANGUP = object()
 )
 @options.option(
     "--grace",
-    type=options.Duration(),
+    type=options.DURATION,
     default=f"{Config.grace:g}s",
     help="How long running steps may go on after Ctrl-C or SIGTERM.",
 )
 @options.option(
     "--memory",
-    type=options.Size(),
+    type=options.SIZE,
     help="What running steps may reserve in all, such as 8GB: by default, all there is.",
 )
 @options.option(
     "--max-worker-memory",
-    type=options.Size(),
+    type=options.SIZE,
     help="Replace a worker, between steps, that holds more than this, such as 512MB.",
 )
 @options.option(
@@ -84,7 +84,7 @@ _HANGUP = object()
 @logs.format_option
 @options.option(
     "--retain",
-    type=options.Duration(),
+    type=options.DURATION,
     help="Remove finished runs after this long, such as 30d: by default, never.",
 )
 @options.directory
@@ -192,7 +192,7 @@ def _serve(
 
 
 def _reload_on_hangups(world: World, wake: SimpleQueue[object]) -> None:
-    """Hangups during a reload make one more, since the code may have changed again."""
+    """SIGHUPs during a reload cause one more reload, since the code may have changed again."""
     reloading: Future[Any] | None = None
     wanted = False
     while True:

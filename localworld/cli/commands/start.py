@@ -38,7 +38,7 @@ _ARGUMENTS_HELP = "An ARG is JSON, plain text for a str parameter, or @file.json
 @options.option("--id", metavar="ID", help="The run's ID. The same ID and input start nothing new.")
 @options.pairs("--attr", "attributes", help="An attribute to find the run by.")
 @options.option("--priority", type=int, default=0, help="Higher goes first.")
-@options.option("--delay", type=options.Duration(), help="Begin this much later.")
+@options.option("--delay", type=options.DURATION, help="Begin this much later.")
 @options.option("--wait", is_flag=True, help="Wait, and print the result as JSON.")
 @options.as_json
 @options.world

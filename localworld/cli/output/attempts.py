@@ -25,7 +25,7 @@ class AttemptSummary:
 def fetch(
     transport: Transport, run: Message, steps: list[Message]
 ) -> dict[str, list[AttemptSummary]]:
-    """By step ID, oldest first. The log is read only for steps whose view does not tell it all."""
+    """By step ID, oldest first. The log is read only for steps with more than one execution."""
     events = _executions(transport, run, [step for step in steps if not _told_by_view(step)])
     return {
         step["id"]: _from_events(step, reversed(events[step["id"]]))
@@ -48,20 +48,13 @@ def _from_view(step: Message) -> list[AttemptSummary]:
 
 def _attempt(number: int, status: str, ending: Message) -> AttemptSummary:
     usage = ending.get("usage") or {}
-    return AttemptSummary(
-        number=number,
-        status=status,
-        wall_seconds=usage.get("wall_seconds"),
-        cpu_seconds=usage.get("cpu_seconds"),
-        peak_bytes=usage.get("peak_bytes"),
-        error=ending.get("error"),
-    )
+    return AttemptSummary(number=number, status=status, error=ending.get("error"), **usage)
 
 
 def _executions(
     transport: Transport, run: Message, steps: list[Message]
 ) -> dict[str, list[Message]]:
-    """Their events, newest first. One pass backwards, which skips the stretches between them."""
+    """Each step's events, newest first. One backward pass, which skips the gaps between steps."""
     last_slots = {
         step["id"]: step["outcome_slot"]
         if step["status"] in ("completed", "failed")

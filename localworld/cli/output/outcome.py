@@ -87,7 +87,7 @@ class _RunWatcher:
         return next((other for other in stalled if other["root"] == run["root"]), None)
 
     def _tried_again(self, run: Message) -> bool:
-        """A stall from before the code was mended stands until the World has had a go at it."""
+        """Whether the World has retried the run. Until then its stall may predate a code fix."""
         self._stalled_at = self._stalled_at or time.monotonic()
         if self._transport.reconnects and time.monotonic() - self._stalled_at > _BUSY_SECONDS:
             return True

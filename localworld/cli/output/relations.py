@@ -19,7 +19,7 @@ Relations = dict[str, list[Message]]
 
 
 def fetch(transport: Transport, run: Message) -> Relations:
-    """As `show --json` gives them."""
+    """The run's waits, hooks, children and streams, as `show --json` gives them."""
 
     def listed(group: str) -> list[Message]:
         return perform(transport, operations.everything(f"{group}.list", {"run_id": run["id"]}))

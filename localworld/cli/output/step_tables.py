@@ -24,7 +24,7 @@ _KILLS = ("WorkerCrashed", "StepTimedOut", "StepOutOfMemory", "Cancelled")
 
 
 def listed(steps: list[Message]) -> list[Message]:
-    """Those that get a row of their own: all, or the first few of each notable kind."""
+    """The steps that get a row of their own: all, or the first few of each notable kind."""
     if len(steps) <= MAX_ROWS:
         return steps
     return [step for group in _notable(steps) for step in group[:_MAX_ROWS_OF_A_KIND]]
@@ -111,7 +111,7 @@ class StepTables:
         return waiting.of_step(step, self.running) if due and self.running is not None else None
 
     def _print_stacks(self, steps: list[Message], shown_already: str) -> None:
-        """One for each name and way of dying, since a fan-out tends to die in one place."""
+        """One stack for each step name and kind of error: a fan-out tends to die in one place."""
         stacks: dict[tuple[str, str], tuple[str, str]] = {}
         for step in steps:
             for attempt in reversed(self.attempts[step["id"]]):

@@ -1,4 +1,4 @@
-"""JSON, tables and notes, in which users' text stays text."""
+"""Prints JSON, tables and notes, with control characters in users' text escaped."""
 
 import json
 import sys
@@ -23,12 +23,12 @@ _STATUS_COLOURS = {
 
 
 def note(message: str) -> None:
-    """For the person, not for the pipe."""
+    """Print to stderr, so that a pipe gets only the result."""
     click.echo(printable(message, indent=""), err=True)
 
 
 def tracebacks(failure: Failure) -> str:
-    """Those of an error and its causes, each once: an error may quote its cause's."""
+    """The tracebacks of an error and its causes, each once: an error may quote its cause's."""
     text = failure.get("traceback", "").rstrip()
     while "cause" in failure:
         failure = failure["cause"]
@@ -105,7 +105,7 @@ def local_time(moment: datetime) -> str:
 
 
 def elapsed(since: datetime | None, until: datetime | None) -> str | None:
-    """Up to the present, if there is no end yet."""
+    """The time between the two, or up to the present if `until` is None."""
     if since is None:
         return None
     return show_duration(max(((until or datetime.now(UTC)) - since).total_seconds(), 0))

@@ -29,7 +29,7 @@ def of_run(transport: Transport, run: Message) -> str | None:
 
 
 def running_steps(transport: Transport) -> list[Message]:
-    """Those of every run."""
+    """The steps that are running now, in every run and on every host."""
     return steps_in(transport.call("world.status", {}))
 
 

@@ -56,7 +56,7 @@ class AsyncDatabaseTransport(AsyncInProcess):
 
 
 class AsyncDirectorySocket:
-    """It keeps bare sockets, which belong to no loop, so it may outlive one."""
+    """Keeps bare sockets, which belong to no event loop, so it can outlive a loop."""
 
     reconnects = True
 

@@ -26,7 +26,7 @@ class WorldLike(Protocol):
 class Transport(Protocol):
     """Thread-safe. Silence past the caller's patience is `Unavailable`."""
 
-    reconnects: bool  # so `Unavailable` may pass
+    reconnects: bool  # if so, `Unavailable` may be temporary
 
     def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any: ...
 
@@ -41,7 +41,7 @@ class Url:
 
 @dataclass(frozen=True)
 class DatabaseAddress:
-    """One that hosts share. The client opens a World of its own on it."""
+    """A database that hosts share. The client opens a World of its own on it."""
 
     location: StoreLocation
     open_world: Opener

@@ -44,7 +44,7 @@ class _WorldThread:
         return future
 
     def end(self) -> None:
-        """The requests that it has are still answered."""
+        """Close the World once the requests already made are answered."""
         self._inbox.put(None)
 
     def _live(self) -> None:
@@ -127,7 +127,7 @@ _inherited: list[_WorldThread | None] = []  # kept, since collecting one would c
 
 
 def _forget_in_child() -> None:
-    """Without closing anything: the parent goes on using those connections."""
+    """After a fork, drop each World without closing it: the parent still uses the connections."""
     for instance in _instances:
         _inherited.append(instance._session)
         instance._reset()

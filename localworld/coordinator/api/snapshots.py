@@ -1,6 +1,6 @@
 """The coordinator's part in a backup. The copying is the caller's, so no path is ever given."""
 
-from localworld.backends.files import FilesBackend
+from localworld.backends.files.backend import FilesBackend
 from localworld.backends.interface import Backend
 from localworld.errors import Refused
 from localworld.ipc.frames import Message

@@ -38,7 +38,7 @@ class Access:
         return found if hmac.compare_digest(found["signature"], signature) else None
 
     def link(self, origin: str) -> str:
-        """It goes into logs, so it expires and does not hold the token."""
+        """A sign-in link. It goes into logs, so it expires and does not hold the token."""
         return f"{origin}/sign-in?key={self._issue('link', LINK_SECONDS)}"
 
     def is_link(self, key: str) -> bool:

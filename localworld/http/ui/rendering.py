@@ -1,4 +1,4 @@
-"""From a template to a reply, in which users' text stays text."""
+"""From a template to a reply, with users' text escaped."""
 
 import time
 from functools import cache

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qsl
 
@@ -68,10 +69,10 @@ async def _form(request: Request, limit_bytes: int) -> dict[str, str]:
         raise InvalidInput(f"the form cannot be read: {error}") from None
 
 
+@dataclass
 class _Guarded(Endpoint):
-    def __init__(self, access: Access, transport: AsyncTransport) -> None:
-        self._access = access
-        self._transport = transport
+    _access: Access
+    _transport: AsyncTransport
 
     async def _answer(self, request: Request) -> Response:
         raise NotImplementedError
@@ -91,10 +92,9 @@ class _Guarded(Endpoint):
             return render("problem", error.status, problem=str(error), live=error.status == 503)
 
 
+@dataclass
 class _Page(_Guarded):
-    def __init__(self, access: Access, transport: AsyncTransport, name: str) -> None:
-        super().__init__(access, transport)
-        self._name = name
+    _name: str
 
     async def _answer(self, request: Request) -> Response:
         query = dict(request.query_params)

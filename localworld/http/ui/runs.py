@@ -65,7 +65,7 @@ async def listing(request: PageRequest) -> Response:
 
 
 async def _open_hooks(request: PageRequest, run: Message) -> list[Message]:
-    """Those that hold their token, with the one that the address names first."""
+    """The hooks that hold their token. The one that the page's URL names comes first."""
     held = sorted(run["hooks"], key=lambda id: id != request.option("hook"))
     hooks = []
     for id in held[:_MOST_HOOKS] if run["ended_at"] is None else []:

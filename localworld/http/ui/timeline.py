@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from localworld.errors import InvalidInput
 from localworld.http.ui.page_request import PageRequest
@@ -38,41 +39,30 @@ def _step(step: Message, run: Message) -> TimelineRow:
     )
 
 
+def _row(record: Message, run: Message, **shown: Any) -> TimelineRow:
+    """The row of a wait, hook or child, which ends with its run at the latest."""
+    ended_at = record["ended_at"] or run["ended_at"]
+    return TimelineRow(record=record, started_at=record["created_at"], ended_at=ended_at, **shown)
+
+
 def _wait(wait: Message, run: Message) -> TimelineRow:
     status = "completed" if wait["ended_at"] else "waiting"
     if wait["cancelled"] or (run["ended_at"] and not wait["ended_at"]):
         status = "cancelled"
-    return TimelineRow(
-        kind="timeout" if wait["deadline"] else "sleep",
-        name="",
-        status=status,
-        record=wait,
-        started_at=wait["created_at"],
-        ended_at=wait["ended_at"] or run["ended_at"],
-    )
+    kind = "timeout" if wait["deadline"] else "sleep"
+    return _row(wait, run, kind=kind, name="", status=status)
 
 
 def _hook(hook: Message, run: Message) -> TimelineRow:
-    return TimelineRow(
-        kind="hook" if hook["webhook"] is None else "webhook",
-        name=hook["token"],
-        status="waiting" if hook["resumable"] else "completed" if hook["received"] else "cancelled",
-        record=hook,
-        started_at=hook["created_at"],
-        ended_at=hook["ended_at"] or run["ended_at"],
-    )
+    kind = "hook" if hook["webhook"] is None else "webhook"
+    status = "waiting" if hook["resumable"] else "completed" if hook["received"] else "cancelled"
+    return _row(hook, run, kind=kind, name=hook["token"], status=status)
 
 
 def _child(child: Message, run: Message) -> TimelineRow:
-    return TimelineRow(
-        kind="child",
-        name=child["workflow"],
-        status=str(child["status"] or ("cancelled" if run["ended_at"] else "pending")),
-        record=child,
-        started_at=child["created_at"],
-        ended_at=child["ended_at"] or run["ended_at"],
-        link=child["status"] and url("run", id=child["child_run_id"]),
-    )
+    status = str(child["status"] or ("cancelled" if run["ended_at"] else "pending"))
+    link = child["status"] and url("run", id=child["child_run_id"])
+    return _row(child, run, kind="child", name=child["workflow"], status=status, link=link)
 
 
 _KINDS: dict[str, Callable[[Message, Message], TimelineRow]] = {

@@ -41,7 +41,7 @@ def chart(history: list[Message], now: float) -> Chart:
 
 
 async def steps_of(request: PageRequest, run_id: str) -> list[Message]:
-    """Those that run now, on any host."""
+    """The run's steps that are running now, on any host."""
     status = await request.call("world.status")
     workers = (worker for host in status.get("hosts") or [status] for worker in host["workers"])
     return [step for worker in workers for step in worker["steps"] if step["run_id"] == run_id]

@@ -25,7 +25,7 @@ class Replayed:
 
 
 def check_run(findings: Findings, run_id: str) -> Replayed | None:
-    """None if its log is damaged. Its views are then the best that is left, and are not touched."""
+    """None if the run's log is damaged. Its views are then all that is left, so they are kept."""
     entry = findings.raw_store.view(run_id)
     view = findings.read(entry) if entry else None
     log = _Log(findings, run_id)
@@ -63,7 +63,7 @@ class _Log:
         return Replayed(views.run, views, self._started, self._reused)
 
     def _events(self, least: int) -> Iterator[Event]:
-        """Those before the first damage."""
+        """The events before the first damaged one."""
         for slot, entry in self._raw_store.events(self._run_id):
             self._missing(slot - 1)
             self._slot = slot

@@ -6,7 +6,8 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
-from localworld.backends.files import Disk, version
+from localworld.backends.files import version
+from localworld.backends.files.disk import Disk
 from localworld.backends.files.raw_store import FilesRawStore
 from localworld.backends.files.records.layout import ROOT
 from localworld.backends.opening import backend_for
@@ -83,7 +84,7 @@ def existing_directory(config: Config, stack: ExitStack) -> Disk:
 
 
 def _refuse_unstamped(disk: Disk) -> None:
-    """The backend advises choosing an empty directory, which suits only a new World."""
+    """Explain a missing version.json. The backend's own advice suits only a new World."""
     names = set(disk.names(ROOT))
     if "version.json" in names:
         return

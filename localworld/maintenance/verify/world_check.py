@@ -26,7 +26,7 @@ from localworld.model.records import (
 
 
 class WorldCheck:
-    """Is told of each run, and then finishes."""
+    """Call `add` for each run, and then `finish`."""
 
     def __init__(self, findings: Findings, now: float) -> None:
         self._findings, self._raw_store, self._now = findings, findings.raw_store, now

@@ -3,7 +3,7 @@
 import errno
 from concurrent.futures import Executor, Future
 
-from localworld.backends.files import Disk
+from localworld.backends.files.disk import Disk
 
 CHANGES = ("make_folder", "create", "write_at", "rename", "remove", "remove_tree")
 SYNCS = ("sync", "sync_data", "sync_all")

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from localworld.backends.files import Disk
+from localworld.backends.files.disk import Disk
 from localworld.backends.interface import RunFilter
 from localworld.errors import CorruptRecord, InUse, StorageVersionError
 from localworld.model.events import Event

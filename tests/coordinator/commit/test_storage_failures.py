@@ -5,7 +5,8 @@ import time
 import pytest
 
 import localworld as lw
-from localworld.backends.files import Disk, FilesBackend
+from localworld.backends.files.backend import FilesBackend
+from localworld.backends.files.disk import Disk
 from localworld.model import rules
 from tests.harness import eventually
 

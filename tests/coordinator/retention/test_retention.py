@@ -4,7 +4,8 @@ from functools import partial
 import pytest
 
 import localworld as lw
-from localworld.backends.files import Disk, FilesBackend
+from localworld.backends.files.backend import FilesBackend
+from localworld.backends.files.disk import Disk
 from localworld.coordinator.retention import policy, sweep
 from localworld.errors import Conflict
 from tests.harness import eventually

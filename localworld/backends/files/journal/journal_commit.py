@@ -1,4 +1,7 @@
-"""The default commit mode: one append and one sync, and the record files in the background."""
+"""The default commit mode: one append and one sync to the journal, and a write-out later.
+
+A write-out copies a sealed segment's records to their own files, in the background.
+"""
 
 import logging
 from collections import deque
@@ -70,7 +73,7 @@ def _writes(changes: Sequence[Change]) -> list[layout.Write]:
 
 
 class JournalMode:
-    """Starts from an empty journal. The tree has one layer for each segment that is on disk."""
+    """Starts from an empty journal. The overlay has one layer for each segment on disk."""
 
     def __init__(
         self, disk: Disk, overlay: Overlay, executor: Executor | None, seal_bytes: int
@@ -94,7 +97,7 @@ class JournalMode:
         self.write(_writes(changes))
 
     def write(self, writes: list[layout.Write], *, atomic: bool = True) -> None:
-        """A frame is atomic in any case."""
+        """Append one frame and sync it. A frame is always atomic, so `atomic` changes nothing."""
         if not writes:
             return
         if self._write_out and self._write_out.done():
@@ -104,34 +107,30 @@ class JournalMode:
             segment.append(self._next_frame, segments.pack(writes))
         except OSError:
             # The frame may or may not be on disk. The next segment takes its number from it.
-            self._seal()
+            self.seal()
             raise
         self._next_frame += 1
         self._overlay.apply(writes)
         if segment.size >= self._seal_bytes:
-            self._seal()
+            self.seal()
 
     def on_idle(self) -> bool:
         if self._write_out and self._write_out.done():
             self._advance()
         if not self._sealed:  # behind a failing write-out, small segments would fill the backlog
-            self._seal()
+            self.seal()
         self._start_write_out()
         return bool(self._sealed)
-
-    def seal(self) -> None:
-        """No file that exists now is appended to again."""
-        self._seal()
 
     def drain(self) -> None:
         if self._write_out:
             self._advance()
-        self._seal()
+        self.seal()
         while self._sealed:
             self._finish_write_out()
 
     def stop(self) -> None:
-        """Leave the disk alone from here on."""
+        """Wait for the running write-out, and touch the disk no more."""
         if self._segment:
             self._segment.close()
             self._segment = None
@@ -149,7 +148,8 @@ class JournalMode:
         self._overlay.layers.append({})
         return self._segment
 
-    def _seal(self) -> None:
+    def seal(self) -> None:
+        """Close the open segment, so that no file that exists now is appended to again."""
         if self._segment:
             self._segment.close()
             self._segment = None

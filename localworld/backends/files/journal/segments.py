@@ -26,7 +26,7 @@ class Frame:
 
 
 def pack(writes: list[Write]) -> bytes:
-    """A line that lists places and lengths, then the contents."""
+    """A frame's body: a line that lists each file's folder, name and length, then the contents."""
     table = [(folder, name, None if data is None else len(data)) for folder, name, data in writes]
     return b"".join([orjson.dumps(table), b"\n", *[data for _, _, data in writes if data]])
 
@@ -71,7 +71,7 @@ class Segment:
 
 
 def drop(disk: Disk, sequence: int) -> None:
-    """Oldest first: a segment that outlived a later one would bring old records back."""
+    """Drop the oldest first: a segment that outlived a later one would bring old records back."""
     disk.remove(_path(sequence))
     disk.sync(JOURNAL)
 
@@ -81,7 +81,7 @@ def sequences(disk: Disk) -> list[int]:
 
 
 def read(disk: Disk, segments: list[int]) -> list[Frame]:
-    """The frames that count. A segment supersedes earlier frames from its first number on."""
+    """The frames to redo. A segment supersedes earlier frames from its first number on."""
     frames: list[Frame] = []
     for sequence in segments:
         shown = f"{disk.shown_as}/{_path(sequence)}"

@@ -40,7 +40,7 @@ def begun(entry: Entry) -> Write:
 
 
 def listed(entry: Entry) -> list[Write]:
-    """Never before the run's file, so that it proves that the run was created."""
+    """Write these after the run's file, so that a listing proves that the run was created."""
     return [folder_write(_bucket(entry)), (_bucket(entry), _name(entry), b"")]
 
 
@@ -57,7 +57,7 @@ def removed(entry: Entry) -> list[Write]:
 
 
 def unlisted(overlay: Overlay, entries: list[Entry]) -> list[Write]:
-    """For finished runs. A bucket goes with its last entry, or lists would slow down with age."""
+    """Unlists finished runs. An emptied bucket is removed, or lists would slow down with age."""
     buckets: dict[str, list[str]] = {}
     for entry in entries:
         buckets.setdefault(_bucket(entry), []).append(_name(entry))

@@ -14,7 +14,7 @@ _NAME = re.compile(r"blob_[0-9A-Z]{26}-[0-9a-f]{8}\.json")
 
 
 def store(disk: Disk, run_id: str, payload: bytes) -> str:
-    """Safe from any thread. It needs no temporary file: nothing names it until it is durable."""
+    """Safe from any thread. No temporary file is needed: no event names it until it is durable."""
     folder = f"{PAYLOADS}/{stem(run_id)}"
     name = f"{checksums.blob_name(payload)}.json"
     RecordWriter(disk).make_folder(folder)

@@ -13,7 +13,7 @@ from localworld.model.records import Key
 
 FileLocation = tuple[str, str]  # a folder and a name in it
 Write = tuple[str, str, bytes | None]
-"""A place and its content, or None to delete it. A name that ends in a slash only says that there
+"""A file and its content, or None to delete it. A name that ends in a slash only says that there
 is such a folder, so that it can be listed before it is on disk."""
 Layer = dict[str, dict[str, bytes | None]]  # by folder and name; None is a deletion
 
@@ -67,7 +67,7 @@ def path(folder: str, name: str) -> str:
 
 
 def with_parents(paths: Iterable[str]) -> list[str]:
-    """These, and every folder above them."""
+    """The paths, and every folder above them."""
     found = {ROOT}
     for each in paths:
         while each and each not in found:
@@ -143,17 +143,17 @@ def folder_write(folder: str) -> Write:
 
 
 def folder_removal(folder: str) -> Write:
-    """It has no effect on a folder that holds anything."""
+    """The write that removes a folder, if the folder is empty."""
     parent, name, _ = folder_write(folder)
     return parent, name, None
 
 
 def hook_entry(hook: records.Hook) -> Write:
-    """An empty file, named as the hook's own, by which its run finds it."""
+    """The empty index file, named like the hook's record, by which a run finds its hook."""
     return f"{HOOKS_OF_RUNS}/{stem(hook.run_id)}", LOCATION_OF[records.Hook](hook.key)[1], b""
 
 
 def is_ours(folder: str, name: str) -> bool:
-    """Whether a place that was read from a file lies in one of the record folders."""
+    """Whether a location that was read from a file lies in one of the record folders."""
     parts = f"{folder}/{name}".split("/")
     return parts[0] in (*RECORD_FOLDERS, PAYLOADS) and ".." not in parts

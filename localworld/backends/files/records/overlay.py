@@ -1,4 +1,4 @@
-"""The directory as readers see it: its files, under the records that are not yet in theirs."""
+"""The directory as readers see it: its files, overlaid by the records not yet written out."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +26,7 @@ def lay(layer: Layer, writes: Iterable[Write]) -> None:
 class Overlay:
     def __init__(self, disk: Disk, *, hide_files: bool = False) -> None:
         self.layers: list[Layer] = []  # oldest first
-        self.changes = 0  # while it stays the same, so does all that was read
+        self.changes = 0  # a counter: while it stands still, earlier reads remain valid
         self._disk = disk
         self._hide_files = hide_files
         # Long listings are kept up to date, so that paging does not list a folder once per page.
@@ -45,7 +45,7 @@ class Overlay:
         return self._disk.read(path(folder, name))
 
     def reading_ahead(self, items: list[T], location: Callable[[T], FileLocation]) -> Iterator[T]:
-        """The items, for a caller that reads the file of each, which may not be cached."""
+        """Yield the items, and have the kernel prefetch the files that the caller will read."""
         for first in range(0, len(items), _FILES_AHEAD):
             batch = items[first : first + _FILES_AHEAD]
             if len(batch) == _FILES_AHEAD:
@@ -53,7 +53,7 @@ class Overlay:
             yield from batch
 
     def names(self, folder: str) -> list[str]:
-        """Sorted, strays included. Good until the next write, and not to be changed."""
+        """Sorted, foreign files included. Do not edit the list, or use it after a write."""
         listing = self._listings.pop(folder, None) or self._list(folder)
         if len(listing) >= _LEAST_NAMES_TO_KEEP:
             self._listings[folder] = listing
@@ -62,7 +62,7 @@ class Overlay:
         return listing
 
     def apply(self, writes: list[Write]) -> None:
-        """Show these from memory, in the newest layer."""
+        """Add the writes to the newest layer, so that reads see them."""
         lay(self.layers[-1], writes)
         self.changed(writes)
 

@@ -97,11 +97,11 @@ class RecordReader:
         return page, None
 
     def forget_stream(self) -> None:
-        """Its run may be removed, and another take its ID."""
+        """Drop the cached stream: its run may be removed, and another run take the ID."""
         self._last_stream = None
 
     def keep_deliveries(self, deliveries: list[Delivery]) -> None:
-        """Recovery has just read them all, and the coordinator is about to."""
+        """Keep the queue that recovery has just read, since the coordinator reads it next."""
         self._kept = self.overlay.changes, deliveries
 
     def deliveries(self) -> list[Delivery]:

@@ -16,7 +16,7 @@ FILES_PER_BATCH = 1000
 def hiding(
     disk: Disk, reader: RecordReader, runs: Sequence[Run], relinks: Sequence[Relink]
 ) -> list[Write]:
-    """They must happen together."""
+    """The writes that make the runs cease to exist. They must be applied atomically."""
     records: RecordChanges = {}
     for run in runs:
         removal = Removal(run.id, run.event_count, large_payloads.names(disk, run.id))
@@ -33,7 +33,7 @@ def hiding(
 
 
 def erasing(overlay: Overlay, removals: Sequence[Removal]) -> list[Write]:
-    """One batch. Any first part of it may happen alone, and then be repeated."""
+    """One batch of deletions. After a crash partway through, it is safe to repeat."""
     writes: list[Write] = []
     progress: RecordChanges = {}
     room = FILES_PER_BATCH
@@ -69,7 +69,7 @@ def _besides_events(overlay: Overlay, removal: Removal) -> Iterator[Write]:
             for name in filter(layout.STEM.fullmatch, overlay.names(folder)):
                 yield from _emptying(overlay, f"{folder}/{name}")
         yield from _emptying(overlay, folder)
-    # Only those that it had then: a new run with its ID stores its input before it exists.
+    # Only the blobs that it had when removed: a new run with its ID stores its input first.
     payloads = f"{layout.PAYLOADS}/{run_stem}"
     for name in sorted(set(removal.blobs).intersection(overlay.names(payloads))):
         yield payloads, name, None

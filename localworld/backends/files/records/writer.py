@@ -1,4 +1,4 @@
-"""Puts records in their files durably: one by one, or as a batch that the journal stands behind."""
+"""Puts records in their files durably: one by one, or as a batch that the journal can redo."""
 
 from collections.abc import Iterable
 from contextlib import suppress

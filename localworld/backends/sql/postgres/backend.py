@@ -37,7 +37,7 @@ _PLANNING = (
     "SELECT set_config('plan_cache_mode', 'force_{0}_plan', false), "
     "set_config('enable_bitmapscan', '{1}', false), set_config('enable_sort', '{1}', false)"
 )
-# Queue tables swing between empty and huge, and a plan that was made for empty is ruinous. A walk
+# Queue tables swing between empty and huge, and a plan made for an empty one is ruinous. A walk
 # along an index is good at any size: it stops at the limit, and marks dead rows for the next one.
 _PLAN_ONCE = _PLANNING.format("generic", "off")
 _PLAN_EACH = _PLANNING.format("custom", "on")
@@ -105,7 +105,7 @@ class PostgresBackend(SqlBackend):
         return upgraded
 
     def _refuse_older_hosts(self) -> None:
-        """They could not read what this version writes, and do not take its locks."""
+        """Older hosts could not read what this version writes, and do not take its locks."""
         query = f"SELECT 1 FROM localworld_hosts WHERE seen_at > {NOW} - ?"
         if self.db.rows(query, lease.LEASE_SECONDS):
             raise InUse(
@@ -116,7 +116,7 @@ class PostgresBackend(SqlBackend):
     def join(
         self, on_news: Callable[[list[News]], object], on_cut_off: Callable[[], object] | None
     ) -> None:
-        """Both are called from other threads. Only a host has `on_cut_off`, and a lease."""
+        """Start listening. Both callbacks run on other threads; a client gives no `on_cut_off`."""
 
         def cut_off() -> None:
             assert on_cut_off
@@ -131,7 +131,7 @@ class PostgresBackend(SqlBackend):
         self._lease.start()
 
     def leave(self) -> None:
-        """Its steps have ended, so others need not wait for its lease to."""
+        """Call once this host's steps have ended: others then need not wait out its lease."""
         own, self._lease = self._lease, None
         if own:
             own.stop()
@@ -174,12 +174,12 @@ class PostgresBackend(SqlBackend):
         )  # others skipped what the failed round had locked
 
     def lock(self, names: Collection[str], if_free: Collection[str] = ()) -> None:
-        """Wait for the names, holding no others."""
+        """Wait for the locks on `names`, and take any of `if_free`. No lock may be held yet."""
         self.require_lease()
         self._note_locked(locks.take(self.db, names, if_free))
 
     def try_lock(self, names: Collection[str]) -> None:
-        """Those that are free."""
+        """Take the locks on those of the names that are free."""
         self.require_lease()
         self._note_locked(locks.take(self.db, (), names))
 

@@ -28,7 +28,7 @@ class Claims:
     def claim(
         self, lane: str, count: int, barred: Collection[str], roots: Collection[str] | None
     ) -> list[Delivery]:
-        """As part of the round. A name that is barred stops steps, and runs that have not begun."""
+        """Claim within the round's transaction. Steps and new runs with a `barred` name stay."""
         also, parameters = "", []
         if barred:
             also += " AND (name <> ALL(?::text[]) OR (lane = 'workflows' AND slot > 1))"
@@ -41,7 +41,7 @@ class Claims:
         return self._load(self._db.rows(query, lane, *parameters, count, self._host))
 
     def next_unclaimed(self, lane: str) -> list[Delivery]:
-        """The one that is next in the lane, if any is."""
+        """The lane's next unclaimed delivery, if there is one."""
         return self._load(self._db.rows(f"{_SELECT}{_UNCLAIMED} {_IN_TURN} LIMIT 1", lane))
 
     def release(self, ids: Collection[str]) -> None:

@@ -1,6 +1,6 @@
-"""How many places in each step's `concurrency` each host has taken.
+"""How many executions each host is running of each step that has a `concurrency` limit.
 
-A claim cannot tell: the end of a run deletes its deliveries while their steps are still alive.
+Claims cannot be counted instead: a run's end deletes its deliveries while their steps still run.
 """
 
 from localworld.backends.sql.postgres.connection import PostgresConnection
@@ -21,7 +21,7 @@ class ConcurrencyCounts:
         self._host = host
 
     def put(self, name: str, taken: int) -> None:
-        """This host's, as part of the round."""
+        """Store this host's count, as part of the round's transaction."""
         self._db.defer(_PUT, name, self._host, taken)
 
     def of_others(self, name: str) -> int:

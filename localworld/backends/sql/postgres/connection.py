@@ -1,4 +1,4 @@
-"""A connection to Postgres that comes back by itself, and never shows the password."""
+"""A connection to Postgres that reconnects by itself, and never shows the password."""
 
 import os
 import socket
@@ -131,7 +131,7 @@ class PostgresConnection:
             raise
 
     def _drop_if_dead(self) -> None:
-        """A server that has restarted left its farewell in the socket."""
+        """Close the connection if the server has hung up, as it does when it restarts."""
         if self._raw is not None and self._pipeline.has_input:
             try:
                 self._raw.pgconn.consume_input()
@@ -140,7 +140,7 @@ class PostgresConnection:
                 self.close()
 
     def begin(self) -> None:
-        """Unless a transaction is open."""
+        """Begin a transaction, unless one is open."""
         if not self.in_transaction:
             self._drop_if_dead()
             self.raw  # noqa: B018  it connects
@@ -148,12 +148,12 @@ class PostgresConnection:
             self._deferred = [_BEGIN]
 
     def defer(self, sql: str, *parameters: object) -> None:
-        """Within the transaction. A failure comes from a later call."""
+        """Send it with the transaction's next round trip, which also raises its failure."""
         self.begin()
         self._deferred.append((sql, parameters))
 
     def script(self, sql: str) -> None:
-        """A statement within the transaction, now."""
+        """Run a statement in the transaction at once."""
         self.begin()
         self.rows(sql)
 

@@ -1,4 +1,4 @@
-"""What hosts tell each other and clients outside of commits: who serves, what, and questions."""
+"""What hosts share outside commits: their status, their workflows, and questions to a host."""
 
 import secrets
 
@@ -25,7 +25,7 @@ class HostRegistry:
         self._host = host
 
     def announce(self, news: News, *first: Call) -> None:
-        """The calls and the news are one transaction."""
+        """Run the statements in `first` and send the news, in one transaction."""
         notice = (self.db.home.channel, *lease.notices(self._host, [news]))
         self.db.exchange(*first, (lease.NOTIFY, notice))
 

@@ -70,7 +70,7 @@ class DatabaseClock(Clock):
 
 @dataclass(eq=False)
 class Lease:
-    """Without `on_cut_off` it is a client's, which only listens."""
+    """A client has no `on_cut_off`: it holds no lease, and only listens for news."""
 
     _host: str
     _db: PostgresConnection
@@ -114,7 +114,7 @@ class Lease:
     def _listen(self) -> None:
         self._db.rows(f"LISTEN {self._db.home.channel}")
         self._listening = self._db.raw
-        # The others may have been cut off too, and need time to renew.
+        # Other hosts may have been cut off too, and need time to renew.
         self._expires_others_from = time.monotonic() + LEASE_SECONDS
 
     def _hear(self, payload: bytes) -> None:
@@ -167,7 +167,7 @@ class Lease:
                 db.rows(NOTIFY, db.home.channel, next(notices("", [EVERYTHING])))
 
     def _tell_reapers(self, now: float) -> None:
-        """They kill the workers before others take over, should this process be frozen by then."""
+        """If this process freezes, the reapers kill its workers before other hosts take over."""
         deadline = now + (CUT_OFF_SECONDS + LEASE_SECONDS) / 2
         with suppress(OSError):
             os.pwrite(self._deadline_fd, struct.pack("d", deadline), 0)

@@ -29,7 +29,7 @@ LEFT JOIN LATERAL (
 
 
 class LockedRun(NamedTuple):
-    """As it was stored when the lock was taken."""
+    """A run's row, as it was stored when the lock was taken."""
 
     version: int | None
     context: str | None
@@ -41,7 +41,7 @@ class LockedRun(NamedTuple):
 
     @property
     def deliveries(self) -> list[str] | None:
-        """Their IDs, if it has few."""
+        """The IDs of the run's deliveries, or None if it has more than a few."""
         return self.some_deliveries if len(self.some_deliveries) <= _FEW else None
 
 

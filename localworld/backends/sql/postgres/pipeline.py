@@ -107,7 +107,7 @@ class Pipeline:
         self._link.consume_input()
 
     def _send(self, sql: str, parameters: Sequence[Any]) -> bool:
-        """Whether it had to be prepared."""
+        """Queue the statement, and return whether it had to be prepared first."""
         text, elements = _parsed(sql)
         name = self._names.get(sql, b"")  # the unnamed statement lasts until the next one
         if is_new := not name:

@@ -55,7 +55,7 @@ class WorldSchema:
 
 
 def prepare(raw: Raw, options: dict[str, Any], store: Store, home: WorldSchema, setup: str) -> None:
-    """`options` made `raw`. `setup` comes last, so that it can change any setting."""
+    """Set up a connection that was opened with `options`. `setup` runs last, and so overrides."""
     if home.schema is None:
         _refuse_shared_sessions(raw, options, store)  # before any setting could leak to others
     version = raw.info.server_version
@@ -70,7 +70,7 @@ def prepare(raw: Raw, options: dict[str, Any], store: Store, home: WorldSchema, 
 
 
 def require_writable(raw: Raw, store: Store) -> None:
-    """Such a database can still be read, and so migrated."""
+    """Checked only for writing, so that a refused database can still be read and migrated."""
     if (encoding := raw.info.parameter_status("server_encoding")) not in _UNCONVERTED:
         raise InvalidInput(
             f"{store.shown} has the encoding {encoding}, which cannot hold every ID and token. "
