@@ -10,7 +10,7 @@ from localworld.ipc.frames import ANY, READ_BYTES, Bounds, Message, Parser, pack
 from localworld.ipc.reactor import Reactor
 
 _READS_PER_TURN = 32  # lets others have a turn while a large message arrives
-_MOST_UNSENT_PIECES = 1_000_000  # to one who goes on asking, and reads no answer
+_MOST_UNSENT_PIECES = 1_000_000  # for a peer that keeps sending requests and reads no answer
 
 _log = logging.getLogger("localworld")
 
@@ -26,8 +26,8 @@ class Channel:
     ) -> None:
         """`on_close` is called when the other end goes away, or is dropped.
 
-        It is dropped for sending what is no frame, for a message at which `on_message` raises, and
-        when a message for it cannot be packed.
+        The other end is dropped if it sends an invalid frame, if `on_message` raises, or if a
+        message for it cannot be packed.
         """
         self._reactor = reactor
         self._socket = sock
@@ -60,7 +60,7 @@ class Channel:
                 self._drop_soon(BufferError("it reads nothing"))
 
     def _drop_soon(self, error: Exception) -> None:
-        """Closed at once, so that no message follows a gap. A sender expects no callback."""
+        """Close now, so no message follows a gap. `on_close` runs later: senders expect no call."""
         if not self.closed:
             _log.warning("a connection is dropped, as a message cannot be sent on it: %a", error)
             self.close()
@@ -110,7 +110,7 @@ class Channel:
             for message in self._parser.feed(data):
                 if not self.closed:
                     self._on_message(message)
-        except Exception as error:  # whatever its sender got wrong must cost nobody else
+        except Exception as error:  # one peer's mistake must not affect the others
             unforeseen = not isinstance(error, LocalWorldError)
             _log.warning("a connection is dropped: %.300a", str(error), exc_info=unforeseen)
             return False

@@ -19,14 +19,14 @@ Message = dict[str, Any]
 
 _SIZES = struct.Struct("<IQ")
 _JOIN_BELOW_BYTES = 1 << 16
-# To be parsed, a mark becomes [_SECRET, size]. No sender knows it, so none can imitate that.
+# To be parsed, a mark becomes [_SECRET, size]. No sender knows the secret, so none can fake one.
 _SECRET = os.urandom(16).hex()
 _PARSABLE_MARK = f'["{_SECRET}",'.encode()
 READ_BYTES = 1 << 16
 
 
 class Bounds(NamedTuple):
-    json_bytes: int  # parsed, it may take fifty times as much
+    json_bytes: int  # once parsed, JSON may take fifty times this much memory
     attached_bytes: int
 
 
@@ -39,7 +39,7 @@ class BadFrame(Unavailable, ValueError):
 
 
 def pack(message: Message, bounds: Bounds = ANY) -> list[bytes]:
-    """The frame, in pieces: a large attachment is not copied. Raises `TypeError` if it has none."""
+    """The frame in pieces, so that a large attachment is not copied. May raise `TypeError`."""
     attachments: list[bytes] = []
     total = 0
 
@@ -94,7 +94,7 @@ class Parser:
             with memoryview(buffer) as view:
                 while len(view) > (first := start + _SIZES.size):
                     text_bytes, attached_bytes = _SIZES.unpack_from(view, start)
-                    # At once, or stray bytes would have us wait for an end that never comes.
+                    # Checked early, or stray bytes would have us wait for an end that never comes.
                     if text_bytes > most_text_bytes or attached_bytes > most_attached_bytes:
                         raise ValueError("its sizes are too large")
                     if view[first] != 0x7B:  # {

@@ -1,10 +1,11 @@
-"""Steps and awaited children: work elsewhere that a task waits for, and stops if cancelled."""
+"""Calls of steps and of awaited children: a task waits for one, and cancelling it stops it."""
 
 import asyncio
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
-from localworld.replay.commands import Command, Commands, Fields, Subject
+from localworld.replay.commands import Command, Commands, Fields, Subject, compact
 from localworld.replay.loop import WorkflowLoop
 
 
@@ -37,8 +38,15 @@ class Calls:
         self._stopping: _Stopping | None = None
         self._stopping_slot = 0
 
-    async def run(self, call: Call, command: Command) -> Any:
-        command.subject = call
+    def begin(self, call: Call, data: Mapping[str, Any], input: bytes) -> Coroutine[Any, Any, Any]:
+        """Nothing is issued until the coroutine is awaited."""
+        command = Command(f"{call.prefix}_created", data, call, compact(input), creates=True)
+        coroutine = self._run(call, command)
+        # The warning about a forgotten `await` then names the step or child.
+        coroutine.__qualname__ = call.name  # type: ignore[attr-defined]
+        return coroutine
+
+    async def _run(self, call: Call, command: Command) -> Any:
         self._commands.issue(command)
         self._open[call] = None
         try:

@@ -11,14 +11,14 @@ from localworld.replay.replayer import Replayer
 from localworld.replay.stalls import PYTHON, RULES, contrast
 from localworld.sdk.definitions import Runners
 
-Call = Callable[[str, Message], Any]  # performs one of the World's operations
+CallWorld = Callable[[str, Message], Any]  # performs one of the World's operations
 
 _LONGEST_PAGE = 1000
 _OUTPUTS = {"run_completed": "the result", "run_continued": "the next run's input"}
 _STEP_NOT_NEEDED = ("step_completed", "step_failed", "step_cancelled", "step_cancel_requested")
 
 
-def histories(call: Call, where: Message) -> Iterator[Message]:
+def histories(call: CallWorld, where: Message) -> Iterator[Message]:
     """The runs that match, oldest first, each in parts: {"run", "events", "last"}."""
     for runs in _pages(call, "runs.list", where):
         for run in runs:
@@ -31,7 +31,7 @@ def histories(call: Call, where: Message) -> Iterator[Message]:
                     break
 
 
-def _pages(call: Call, method: str, input: Message) -> Iterator[list[Message]]:
+def _pages(call: CallWorld, method: str, input: Message) -> Iterator[list[Message]]:
     input = input | {"limit": _LONGEST_PAGE, "order": "asc"}
     while True:
         page = call(method, input)
@@ -101,8 +101,8 @@ class Checker:
         stall: str | None = self._activate(run, events, partial=False).get("stall")
         return stall or next(filter(None, map(self._step_problem, self._open_steps.values())), None)
 
-    def _activate(self, run: Message, events: list[Fields], *, partial: bool = True) -> Message:
-        answer: Message = self._replayer.activate(
+    def _activate(self, run: Message, events: list[Fields], *, partial: bool = True) -> Any:
+        return self._replayer.activate(
             {
                 "run_id": run["id"],
                 "epoch": 0,
@@ -112,7 +112,6 @@ class Checker:
                 "partial": partial,
             }
         )
-        return answer
 
 
 def _start_of(run: Message) -> Fields:

@@ -1,4 +1,4 @@
-"""A child as its parent sees it: awaited like a step, or started and left to itself."""
+"""A child as its parent sees it: awaited like a step, or detached to run on its own."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -12,7 +12,7 @@ from localworld.replay.commands import Command, Commands, Fields, Subject, compa
 from localworld.replay.stalls import decode_or_stall
 
 
-class _Awaited(Call):
+class _AwaitedChild(Call):
     __slots__ = ("run_id",)
     prefix = "child"
 
@@ -20,7 +20,7 @@ class _Awaited(Call):
         self.run_id: str = data["run_id"]
 
 
-class Detached(Subject):
+class DetachedChild(Subject):
     __slots__ = ("begun", "ended", "failed", "on_awaited", "run_id", "value")
     prefix = "child"
 
@@ -44,7 +44,7 @@ class Detached(Subject):
         return self.value
 
 
-class Children:
+class ChildRuns:
     def __init__(self, calls: Calls, commands: Commands) -> None:
         self._calls = calls
         self._commands = commands
@@ -52,13 +52,10 @@ class Children:
 
     def call(self, workflow: str, input: bytes) -> Coroutine[Any, Any, Any]:
         data = ChildCreated(workflow=workflow, run_id=new_id("wrun"))
-        command = Command("child_created", data, None, compact(input), creates=True)
-        coroutine = self._calls.run(_Awaited(workflow, self._calls.loop), command)
-        coroutine.__qualname__ = workflow  # type: ignore[attr-defined]
-        return coroutine
+        return self._calls.begin(_AwaitedChild(workflow, self._calls.loop), data, input)
 
-    async def start(self, workflow: str, input: bytes, id: str | None) -> Detached:
-        child = Detached(self.newly_awaited.append)
+    async def start(self, workflow: str, input: bytes, id: str | None) -> DetachedChild:
+        child = DetachedChild(self.newly_awaited.append)
         data = ChildCreated(workflow=workflow, run_id=id or new_id("wrun"), detached=True)
         self._commands.issue(Command("child_created", data, child, compact(input), creates=True))
         await child.begun.wait()
@@ -68,13 +65,13 @@ class Children:
 
     def on_started(self, event: Fields) -> None:
         child = self._commands.subjects[event["subject"]]
-        if isinstance(child, Detached):
+        if isinstance(child, DetachedChild):
             child.begun.set()
 
     def on_ended(self, event: Fields) -> None:
         child = self._commands.subjects[event["subject"]]
         failed = event["data"] if event["type"] == "child_failed" else None
-        if isinstance(child, Detached):
+        if isinstance(child, DetachedChild):
             self._commands.close(child)
             child.value, child.failed = None if failed else _result(child.run_id, event), failed
             child.begun.set()

@@ -36,7 +36,7 @@ class Subject:
         self.open = True  # the workflow still wants its events
 
     def bind(self, data: Fields) -> None:
-        """Take what was generated for it, such as a token, from the event that created it."""
+        """Take generated values, such as a token, from the event that created this subject."""
 
 
 @dataclass(slots=True)
@@ -45,7 +45,7 @@ class Command:
     data: Mapping[str, Any]
     subject: Subject | None = None
     payload: bytes | None = None
-    creates: bool = False  # its subject, and its payload is an input that replay compares
+    creates: bool = False  # it creates its subject, and replay compares its payload, an input
 
     def is_like(self, event: Fields) -> bool:
         """Whether kind and name agree. Options, durations and modules are free to change."""
@@ -64,7 +64,7 @@ def _hook_name(data: Mapping[str, Any]) -> object:
 
 
 def compact(payload: bytes) -> bytes:
-    """Without the 4 kB that orjson leaves spare behind it."""
+    """A copy without the 4 kB of spare memory that orjson leaves behind its output."""
     return bytes(memoryview(payload))
 
 
@@ -72,15 +72,15 @@ class Commands:
     def __init__(self) -> None:
         self.matched = 0
         self.logged = 0  # how many the whole log holds, events yet to be applied included
-        self.subjects: dict[str, Any] = {}  # the open ones, by recorded ID
-        self.sealed = False
+        self.subjects: dict[str, Any] = {}  # the open subjects, by recorded ID
+        self.sealed = False  # the run has ended or was dropped, so new commands are ignored
         self._unmatched: deque[Command] = deque()
         self._offered = 0
         self._ids = Ids()
 
     @property
     def known(self) -> int:
-        """How many of the log's commands have been matched, or came from here."""
+        """How many of the log's commands have been matched, or were offered by this instance."""
         return max(self.matched, self._offered)
 
     @property

@@ -2,14 +2,14 @@
 
 import asyncio
 from contextvars import Context
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from localworld.codec.failures import capture
 from localworld.model.names import new_id
 from localworld.replay.calls import Calls
 from localworld.replay.commands import Command, Commands
-from localworld.replay.hooks import Hooks
-from localworld.replay.loop import WorkflowLoop
+from localworld.replay.hooks import HookClaims
 from localworld.replay.rollbacks import Rollbacks
 from localworld.units import show_duration
 
@@ -18,27 +18,24 @@ class _Continued(BaseException):
     """Unwinds the body of a run that goes on as a new one. `except Exception` lets it pass."""
 
 
+@dataclass(eq=False)
 class Ending:
-    def __init__(
-        self, calls: Calls, commands: Commands, hooks: Hooks, rollbacks: Rollbacks
-    ) -> None:
-        self._loop: WorkflowLoop = calls.loop
-        self._calls = calls
-        self._commands = commands
-        self._hooks = hooks
-        self._rollbacks = rollbacks
-        self.main: asyncio.Task[None] | None = None
-        self._begun = False
-        # Once the run is cancelled: how often each task had been cancelled before that.
-        self._cancels_before: dict[asyncio.Task[Any], int] | None = None
-        self._timeout: float | None = None
-        self._next_input: bytes | None = None
+    _calls: Calls
+    _commands: Commands
+    _hooks: HookClaims
+    _rollbacks: Rollbacks
+    main: asyncio.Task[None] | None = None  # the task of the workflow's body
+    _begun: bool = False
+    # Once the run is cancelled: how often each task had been cancelled before that.
+    _cancels_before: dict[asyncio.Task[Any], int] | None = None
+    _timeout: float | None = None
+    _next_input: bytes | None = None
 
     def cancel(self, timeout: float | None) -> None:
         if self._begun and self._next_input is None:
-            return  # it is rolling back, and that is spared
+            return  # the run is rolling back, which a cancellation does not interrupt
         self._timeout = timeout
-        self._cancels_before = {task: task.cancelling() for task in self._loop.tasks()}
+        self._cancels_before = {task: task.cancelling() for task in self._calls.loop.tasks()}
         if self.main is None:
             self.raised(asyncio.CancelledError())
         elif not self._begun:
@@ -51,7 +48,7 @@ class Ending:
             if asyncio.current_task() is self.main:
                 raise _Continued
             if self.main is not None:
-                self.main.cancel()  # it may never await the task that asked
+                self.main.cancel()  # the body may never await the task that called this
         raise asyncio.CancelledError
 
     def returned(self, result: bytes) -> None:
@@ -90,11 +87,11 @@ class Ending:
             self._finish(ending)
         else:
             # A task of its own, which no cancellation or timeout of the body can reach.
-            self._loop.create_task(self._wind_down(ending), context=Context())
+            self._calls.loop.create_task(self._wind_down(ending), context=Context())
 
     async def _wind_down(self, ending: Command) -> None:
         if ending.type == "run_continued":
-            while self._hooks.unanswered:  # such a claim may be handed payloads to pass on
+            while self._hooks.unanswered:  # a pending claim may get payloads for the next run
                 await next(iter(self._hooks.unanswered)).answered.wait()
             if self._cancels_before is None:
                 ending.data = {"next_run_id": new_id("wrun"), "consumed": self._hooks.consumed()}
@@ -113,7 +110,7 @@ class Ending:
 
     def _others(self) -> list[asyncio.Task[Any]]:
         current = asyncio.current_task()
-        return [task for task in self._loop.tasks() if task is not current]
+        return [task for task in self._calls.loop.tasks() if task is not current]
 
     def _cleaning_up(self) -> list[asyncio.Task[Any]]:
         """Tasks that the run's cancellation reached. `gather` waits for only the first of them."""
@@ -125,7 +122,7 @@ class Ending:
     def _finish(self, ending: Command) -> None:
         """Issue the last command. No more of the workflow's code runs."""
         self._commands.issue(ending)
-        self._commands.sealed = self._loop.halted = True
+        self._commands.sealed = self._calls.loop.halted = True
 
 
 def _only_unwinds(error: BaseException) -> bool:

@@ -17,21 +17,21 @@ Convert = Callable[[Any], Any]
 _SKIPPED = "skipped"  # in place of the reason why a payload does not fit
 
 
-class Inbox(Subject):
+class HookInbox(Subject):
     prefix = "hook"
 
-    def __init__(self, hooks: "Hooks", data: HookCreated, convert: Convert | None) -> None:
+    def __init__(self, hooks: "HookClaims", data: HookCreated, convert: Convert | None) -> None:
         super().__init__()
         self.token = data["token"]
         self.url = ""
-        self.outlives_run = not data.get("generated")  # the next run can name its token
+        self.outlives_run = not data.get("generated")  # a continuation can claim this token
         self.consumed = 0
         self.holder: str | None = None  # the run that has the token instead
         self.answered = asyncio.Event()
         self.abandoned = False  # the task that claimed it was cancelled before the answer
         self._hooks = hooks
         self._commands = hooks.commands
-        self._disposal: asyncio.Event | None = None  # once asked for; set when it is recorded
+        self._disposal: asyncio.Event | None = None  # made by `dispose`, set once that is recorded
         self._convert = convert
         self._payloads: deque[tuple[Any, str | None, int]] = deque()  # value, misfit, slot
         self._receivers: dict[asyncio.Future[None], None] = {}
@@ -60,7 +60,7 @@ class Inbox(Subject):
             try:
                 value = self.fit(payload)
             except InvalidInput as error:
-                # It would fail the retry just as it failed the run that it was copied from.
+                # A copied payload would fail the retry just as it failed the original run.
                 misfit = _SKIPPED if copied and self._hooks.rules >= 2 else str(error)
         self._payloads.append((value, misfit, slot))
         self._drop_skipped()
@@ -100,7 +100,7 @@ class Inbox(Subject):
         self._hooks.newly_consumed[str(self.id)] = self.consumed
 
     def _wake_next(self) -> None:
-        """Only the receiver that has waited longest, which passes the turn on as it leaves."""
+        """Wake only the receiver that has waited longest. It wakes the next as it leaves."""
         if self._payloads or not self.open:
             turn = next(iter(self._receivers), None)
             if turn is not None and not turn.done():
@@ -135,26 +135,26 @@ class Inbox(Subject):
         self._commands.issue(Command("hook_responded", data, self, response))
 
 
-class Hooks:
+class HookClaims:
     """Events of unknown hooks are ignored: those are placeholders, or were disposed meanwhile."""
 
     def __init__(self, commands: Commands, patches: Patches) -> None:
         self.commands = commands
-        self.rules = RULES  # those under which the run started
-        self.unanswered: dict[Inbox, None] = {}
+        self.rules = RULES  # the version of the replay rules under which the run started
+        self.unanswered: dict[HookInbox, None] = {}
         self.newly_consumed: dict[str, int] = {}  # by hook, counts that are yet to be reported
         self._patches = patches
         self._disposals = 0
 
     def disposal_waits(self) -> bool:
-        """Under the first rules it did not, so such a run marks each disposal that does."""
+        """Whether `dispose` waits for its record. A run under rules 1 records a patch if so."""
         self._disposals += 1
         return self.rules >= 2 or self._patches.patched(f"localworld: disposal {self._disposals}")
 
     async def claim(
         self, data: HookCreated, payload: bytes | None, convert: Convert | None
-    ) -> Inbox:
-        inbox = Inbox(self, data, convert)
+    ) -> HookInbox:
+        inbox = HookInbox(self, data, convert)
         self.commands.issue(Command("hook_created", data, inbox, payload, creates=True))
         self.unanswered[inbox] = None
         try:
@@ -169,10 +169,10 @@ class Hooks:
             raise HookConflict(inbox.token, inbox.holder)
         return inbox
 
-    def find(self, hook_id: str) -> Inbox | None:
-        """Also a hook whose claim is recorded, but has yet to come back here."""
+    def find(self, hook_id: str) -> HookInbox | None:
+        """An open hook, or one whose claim is recorded but has yet to come back as an event."""
         found = self.commands.subjects.get(hook_id)
-        if isinstance(found, Inbox):
+        if isinstance(found, HookInbox):
             return found
         return next((inbox for inbox in self.unanswered if inbox.id == hook_id), None)
 
@@ -181,7 +181,7 @@ class Hooks:
         return {
             hook_id: inbox.consumed
             for hook_id, inbox in self.commands.subjects.items()
-            if isinstance(inbox, Inbox) and inbox.outlives_run
+            if isinstance(inbox, HookInbox) and inbox.outlives_run
         }
 
     def on_answered(self, event: Fields) -> None:

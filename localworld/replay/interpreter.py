@@ -27,7 +27,7 @@ _REFUSED = {
 # What a log handler or a module's first import does is not part of the workflow.
 _EXEMPT_MODULES = ("logging", "importlib._bootstrap")
 
-_hidden: list[WorkflowLoop] = []  # collections never overlap, so this holds at most one
+_hidden: list[WorkflowLoop] = []  # collections never overlap, so this holds at most one loop
 
 
 def _workflow_loop() -> WorkflowLoop | None:

@@ -22,7 +22,7 @@ _MAX_THROWS = 100
 _undying: list[object] = []
 _warn_unawaited = vars(warnings)["_warn_unawaited_coroutine"]
 
-# From Python 3.14 the current task is the thread's own, so an outer one must make way.
+# From Python 3.14 the current task is kept per thread, so an outer loop's must be swapped out.
 _swap_task_of_thread: Callable[[Any, Any], Any] = (
     vars(asyncio.tasks)["_swap_current_task"] if sys.version_info >= (3, 14) else lambda *_: None
 )
@@ -138,7 +138,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 context.run(coroutine.throw, _Dropped())
             _undying.append(coroutine)
         except BaseException as error:
-            # Frees the coroutines that it had yet to await while their warnings are held back.
+            # Frees the task's unawaited coroutines now, while their warnings are suppressed.
             traceback.clear_frames(error.__traceback__)
         finally:
             asyncio._leave_task(self, task)
@@ -177,7 +177,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         return task
 
     def tasks(self) -> list[asyncio.Task[Any]]:
-        """The unfinished ones, oldest first."""
+        """The unfinished tasks, oldest first."""
         return [task for task, _ in self._tasks.values() if not task.done()]
 
     def _forget(self, task: asyncio.Task[Any]) -> None:

@@ -1,4 +1,4 @@
-"""Which side of a change to its code a run is on."""
+"""Patches: whether a run takes the old or the new branch of a change to its workflow's code."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,9 @@ class Patches:
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
         self._answers: dict[str, bool] = {}
-        self.logged: Sequence[str] = ()  # in the whole log, events yet to be applied included
+        self.logged: Sequence[
+            str
+        ] = ()  # the patches in the whole log, events yet to be applied included
 
     def patched(self, name: str) -> bool:
         if name not in self._answers:
@@ -20,7 +22,7 @@ class Patches:
         return self._answers[name]
 
     def deprecate(self, name: str) -> None:
-        """New runs get no marker, so that the call can go once the marked ones have ended."""
+        """New runs get no marker, so that the call can go once the marked runs have ended."""
         if name not in self._answers:
             self._answers[name] = True
             if name in self.logged:

@@ -6,7 +6,7 @@ from typing import Any
 
 from localworld.replay import interpreter
 from localworld.replay.commands import Fields
-from localworld.replay.execution import Execution
+from localworld.replay.instance import WorkflowInstance
 from localworld.replay.stalls import Stall
 from localworld.sdk.definitions import Runners
 
@@ -17,9 +17,9 @@ class Replayer:
     def __init__(self, runners: Runners) -> None:
         interpreter.install()
         self._runners = runners
-        self._executions: dict[str, Execution] = {}
-        self._current: Execution | None = None
-        weakref.finalize(self, _drop_all, self._executions)
+        self._instances: dict[str, WorkflowInstance] = {}
+        self._current: WorkflowInstance | None = None
+        weakref.finalize(self, _drop_all, self._instances)
 
     @property
     def current_run_id(self) -> str | None:
@@ -28,7 +28,7 @@ class Replayer:
 
     @property
     def replaying(self) -> bool:
-        """Whether that code has run before, or is being unwound: what it prints is no news."""
+        """Whether that code has run before, or is being unwound: if so, its output is muted."""
         current = self._current
         return current is not None and (
             current.loop.is_closed() or current.commands.known < current.commands.logged
@@ -45,21 +45,21 @@ class Replayer:
             "more": False,
         }
         try:
-            execution = self._advance(message)
-            offered = [] if message["partial"] else execution.commands.offer()
+            instance = self._advance(message)
+            offered = [] if message["partial"] else instance.commands.offer()
             self._require_listed(offered)
         except Stall as stall:
             self.evict(run_id)
             return reply | {"stall": str(stall).encode(errors="backslashreplace").decode()}
-        commands = execution.commands
+        commands = instance.commands
         reply["first"] = commands.matched
         if not message["partial"]:
             reply["commands"] = offered
             reply["more"] = commands.unmatched > len(offered)
-            if consumed := execution.hooks.newly_consumed:
+            if consumed := instance.hooks.newly_consumed:
                 reply["consumed"] = consumed.copy()
                 consumed.clear()
-            if awaited := execution.children.newly_awaited:
+            if awaited := instance.children.newly_awaited:
                 reply["awaited"] = awaited.copy()
                 awaited.clear()
         if commands.sealed and not commands.unmatched:
@@ -67,7 +67,7 @@ class Replayer:
         return reply
 
     def _require_listed(self, commands: list[Fields]) -> None:
-        """Otherwise the child would stall, and its parent would only seem to hang."""
+        """Stall a parent whose child is not in the app, or the parent would seem to hang."""
         for command in commands:
             name = command["data"].get("workflow")
             if name is not None and name not in self._runners.workflows:
@@ -78,47 +78,47 @@ class Replayer:
 
     def fit(self, run_id: str, hook_id: str, payload: bytes) -> bool:
         """Whether the hook is cached. If so, a payload that it cannot take is `InvalidInput`."""
-        execution = self._executions.get(run_id)
-        inbox = execution.hooks.find(hook_id) if execution else None
+        instance = self._instances.get(run_id)
+        inbox = instance.hooks.find(hook_id) if instance else None
         if inbox is not None:
             inbox.fit(payload)
         return inbox is not None
 
-    def _advance(self, message: Mapping[str, Any]) -> Execution:
+    def _advance(self, message: Mapping[str, Any]) -> WorkflowInstance:
         run_id, events = message["run_id"], message["events"]
         if events and events[0]["type"] == "run_created":
             self.evict(run_id)
-            self._executions[run_id] = self._create(run_id, events[0])
-        execution = self._executions.get(run_id)
-        if execution is None:
+            self._instances[run_id] = self._create(run_id, events[0])
+        instance = self._instances.get(run_id)
+        if instance is None:
             raise Stall("the workflow worker was sent events without the start of their history")
-        execution.commands.logged = message["commands"]
-        execution.patches.logged = message["patches"]
-        self._current = execution
+        instance.commands.logged = message["commands"]
+        instance.patches.logged = message["patches"]
+        self._current = instance
         try:
-            with execution.loop:
+            with instance.loop:
                 for event in events:
-                    execution.apply(event)
+                    instance.apply(event)
         finally:
             self._current = None
-        return execution
+        return instance
 
-    def _create(self, run_id: str, created: Fields) -> Execution:
+    def _create(self, run_id: str, created: Fields) -> WorkflowInstance:
         name = created["data"]["workflow"]
         if name not in self._runners.workflows:
             raise Stall(f"the run needs workflow {name}, but the app has {self._runners!r}")
-        return Execution(run_id, self._runners.workflows[name], created)
+        return WorkflowInstance(run_id, self._runners.workflows[name], created)
 
     def evict(self, run_id: str) -> None:
         """Forget a run, if it is cached. Its `finally` blocks run, but can ask for nothing."""
-        if execution := self._executions.pop(run_id, None):
-            self._current = execution
+        if instance := self._instances.pop(run_id, None):
+            self._current = instance
             try:
-                execution.drop()
+                instance.drop()
             finally:
                 self._current = None
 
 
-def _drop_all(executions: dict[str, Execution]) -> None:
-    while executions:
-        executions.popitem()[1].drop()
+def _drop_all(instances: dict[str, WorkflowInstance]) -> None:
+    while instances:
+        instances.popitem()[1].drop()

@@ -4,13 +4,13 @@ from localworld.codec.failures import capture
 from localworld.errors import Failure, StepFailed
 from localworld.model.events import StepCreated
 from localworld.replay.commands import Command, Commands, compact
-from localworld.replay.steps import Steps
+from localworld.replay.steps import StepCalls
 
 _FAILURES_SHOWN = 5
 
 
 class Rollbacks:
-    def __init__(self, steps: Steps, commands: Commands) -> None:
+    def __init__(self, steps: StepCalls, commands: Commands) -> None:
         self._steps = steps
         self._commands = commands
         self.registered: list[tuple[StepCreated, bytes]] = []

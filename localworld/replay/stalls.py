@@ -1,4 +1,4 @@
-"""Why a run cannot go on with this code, in words that name both sides."""
+"""Stalls: why a run cannot go on, in words that say what the history and the code each have."""
 
 import sys
 from collections.abc import Mapping
@@ -57,9 +57,8 @@ def describe(type: str, data: Mapping[str, Any]) -> str:
     if type == "step_created":
         return f"step {data['name']}"
     if type == "child_created":
-        return (
-            f"{'the start of' if data.get('detached') else 'a call of'} workflow {data['workflow']}"
-        )
+        how = "the start of" if data.get("detached") else "a call of"
+        return f"{how} workflow {data['workflow']}"
     if type in ("hook_created", "hook_conflict"):
         if data.get("generated"):
             return "a webhook" if "webhook" in data else "a hook with a generated token"
@@ -88,7 +87,7 @@ def _excerpt(text: str, start: int) -> str:
 
 
 def likely_cause(started: Mapping[str, Any]) -> str:
-    """Of a divergence, given the data of run_started."""
+    """The likely cause of a divergence, given the data of run_started."""
     if (python := started.get("python", PYTHON)) != PYTHON:
         return f"The likely cause: the run started on Python {python}, and this is {PYTHON}"
     if (rules := started.get("rules", RULES)) != RULES:

@@ -6,7 +6,7 @@ from typing import Any
 from localworld.errors import StepFailed, StepOutOfMemory, StepTimedOut, WorkerCrashed
 from localworld.model.events import StepCreated
 from localworld.replay.calls import Call, Calls
-from localworld.replay.commands import Command, Fields, compact
+from localworld.replay.commands import Fields
 from localworld.replay.stalls import decode_or_stall
 
 _FAILURES = {"timeout": StepTimedOut, "crash": WorkerCrashed, "memory": StepOutOfMemory}
@@ -17,16 +17,12 @@ class _Step(Call):
     prefix = "step"
 
 
-class Steps:
+class StepCalls:
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
 
     def call(self, data: StepCreated, input: bytes) -> Coroutine[Any, Any, Any]:
-        command = Command("step_created", data, None, compact(input), creates=True)
-        coroutine = self._calls.run(_Step(data["name"], self._calls.loop), command)
-        # The warning about a forgotten `await` then names the step.
-        coroutine.__qualname__ = data["name"]  # type: ignore[attr-defined]
-        return coroutine
+        return self._calls.begin(_Step(data["name"], self._calls.loop), data, input)
 
     def on_settled(self, event: Fields) -> None:
         step: _Step | None = self._calls.settle(event)

@@ -87,7 +87,7 @@ class DurableLoop(WorkflowLoop):
             self._commands.issue(Command("wait_cancelled", {}, wait))
 
     def on_wait_completed(self, event: Fields) -> None:
-        # It is gone if it was cancelled while this event was on its way.
+        # The wait is gone if it was cancelled while this event was on its way.
         if wait := self._commands.subjects.get(event["subject"]):
             self._end(wait)
             self.ready.append(wait.timer)

@@ -51,7 +51,7 @@ _Activated = TypedDict(  # type: ignore[misc]
 _FROM_ANY: dict[str, Any] = {
     "ready": protocol.Ready,
     "broken": protocol.Broken,
-    "log": protocol.Log,
+    "log": protocol.LogRecord,
 }
 _FROM_STEPS: dict[str, Any] = {
     "progress": protocol.Progress,

@@ -73,7 +73,7 @@ class Broken(TypedDict):
     message: str
 
 
-class Log(TypedDict):
+class LogRecord(TypedDict):
     op: Literal["log"]
     level: int | None  # None for printed lines
     logger: str

@@ -83,7 +83,7 @@ class _Drained(Exception):
     pass
 
 
-class _Link:
+class _Pipe:
     def __init__(self, send):
         self.send = send
         self.inbox = []
@@ -97,14 +97,14 @@ class _Link:
 class _Workflows(_Worker):
     def __init__(self, *args):
         super().__init__(*args)
-        self._link = _Link(self.say)
-        self._real = WorkflowWorker(self._link, flows.RUNNERS)
+        self._pipe = _Pipe(self.say)
+        self._real = WorkflowWorker(self._pipe, flows.RUNNERS)
         self._seen = {}
 
     def take(self, message):
         if message["op"] == "activate":
             self._seen[message["run_id"]] = None
-        self._link.inbox.append(message)
+        self._pipe.inbox.append(message)
         try:
             self._real.serve(lambda: None)
         except _Drained:

@@ -20,7 +20,7 @@ def describe_exit(code: int) -> str:
 
 
 def users_frames(dump: bytes) -> str:
-    """faulthandler's dump without our frames. It puts the main thread last, where a cut falls."""
+    """faulthandler's dump without our frames. The main thread goes first, to survive a cut."""
     lines = dump.decode(errors="replace").splitlines()
     text = "\n".join(line for line in lines if not line.startswith(_NOISE))
     parts = [part.strip() for part in text.split("\n\n")]

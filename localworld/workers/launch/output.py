@@ -18,7 +18,7 @@ def split_lines(text: str) -> Iterator[str]:
             yield line[start : start + LONGEST_LINE]
 
 
-class Lines:
+class LineBuffer:
     """Passes on whole lines, many at once and without the last line break, for `split_lines`."""
 
     def __init__(self, on_lines: Callable[[str], object]) -> None:
@@ -46,19 +46,19 @@ class Output:
         self._reactor = reactor
         self._fd: int | None = fd
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-        self._lines = Lines(on_lines)
+        self._lines = LineBuffer(on_lines)
         self.held = False
         os.set_blocking(fd, False)
         reactor.watch(fd, self.read)
 
     def hold(self, held: bool) -> None:
-        """While it is held, the pipe fills and its writers wait."""
+        """While output is held, the pipe fills and its writers wait."""
         if self._fd is not None and held != self.held:
             self._reactor.unwatch(self._fd) if held else self._reactor.watch(self._fd, self.read)
         self.held = held
 
     def read(self) -> bool:
-        """Whether there may be more."""
+        """Read once, and say whether there may be more."""
         if self._fd is None:
             return False
         try:

@@ -16,7 +16,7 @@ _LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
-CLEANUP_SECONDS = 5.0  # for a cleaner, which may still be importing its library
+CLEANUP_SECONDS = 5.0  # for a cleaner (see `is_cleaner`), which may still be importing
 _CLEANERS = (b"resource_tracker import main", b"torch_shm_manager\0")
 _POLL_SECONDS = 0.005
 
@@ -41,7 +41,7 @@ def die_with_parent() -> None:
 def kill_group_on_hangup(reader: int) -> None:
     """Have the kernel SIGKILL this process's group when the pipe loses its last writer.
 
-    It holds the group itself and not its number, so it cannot hit a stranger.
+    The kernel holds the group itself and not its number, so a reused number is never hit.
     """
     if _LINUX:
         fcntl.fcntl(reader, fcntl.F_SETOWN, -os.getpgrp())
@@ -67,7 +67,7 @@ def _children() -> Iterator[int]:
 
 
 def is_cleaner(pid: int) -> bool:
-    """Whether it is a helper of multiprocessing, joblib or PyTorch that frees shared memory.
+    """Whether `pid` is a helper of multiprocessing, joblib or PyTorch that frees shared memory.
 
     Such a process does its work and exits once all its clients are dead, so it is killed last.
     """

@@ -1,4 +1,4 @@
-"""Starts each worker as a fresh interpreter under a reaper, and is the coordinator's hold on it."""
+"""Starts each worker as a fresh interpreter under a reaper, and gives a handle on it."""
 
 import copy
 import json
@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import IO, Self
 
 from localworld.ipc import descriptors
@@ -31,8 +33,8 @@ from localworld.workers.protocol import (
     Role,
     Worker,
 )
-from localworld.workers.runtime.app import PACKAGE_FOLDER, Source, locate
-from localworld.workers.runtime.source_snapshot import Snapshot
+from localworld.workers.runtime.app import PACKAGE_FOLDER, AppSource, locate
+from localworld.workers.runtime.source_snapshot import SourceSnapshot
 from localworld.workers.step import native_pools
 
 REPLAY_ENVIRONMENT = {"PYTHONHASHSEED": "0"}  # sets must iterate alike on every replay
@@ -58,7 +60,7 @@ class ProcessLauncher:
         self._reactor = reactor
         self._lock_fd = lock_fd
         self._folder = os.getcwd()
-        source: Source = runners if isinstance(runners, str) else locate(runners)
+        source: AppSource = runners if isinstance(runners, str) else locate(runners)
         path = [os.path.abspath(entry) for entry in sys.path]
         self._setup = {
             "source": source,
@@ -118,9 +120,9 @@ class ProcessLauncher:
         return _ProcessWorker(self._reactor, role, listener, process, pipe, control, output, stack)
 
 
-def _new_snapshot() -> Snapshot:
+def _new_snapshot() -> SourceSnapshot:
     with tempfile.TemporaryFile() as file:
-        return Snapshot(os.dup(file.fileno()))
+        return SourceSnapshot(os.dup(file.fileno()))
 
 
 def _socket_pair(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, int]:
@@ -129,38 +131,32 @@ def _socket_pair(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, int
     return ours.enter_context(near), theirs.enter_context(far).fileno()
 
 
+@dataclass(eq=False)
 class _ProcessWorker:
-    def __init__(
-        self,
-        reactor: Reactor,
-        role: Role,
-        listener: Listener,
-        process: "subprocess.Popen[bytes]",
-        pipe: socket.socket,
-        control: socket.socket,
-        output: int,
-        stack: IO[bytes],
-    ) -> None:
-        self.role = role
-        self.pid: int | None = None
-        self._reactor = reactor
-        self._listener = listener
-        self._reaper = process
-        self._pipe = pipe
-        self._control = control
-        self._stack = stack
+    _reactor: Reactor
+    role: Role
+    _listener: Listener
+    _reaper: "subprocess.Popen[bytes]"
+    _pipe: socket.socket
+    _control: socket.socket  # orders go to the reaper, and its report comes back
+    _output_fd: int
+    _stack: IO[bytes]  # where the worker dumps its stack
+    pid: int | None = None
+
+    def __post_init__(self) -> None:
         self._report = b""
-        self._conversation = Conversation(role)
+        self._conversation = Conversation(self.role)
         self._spent = (0.0, 0)  # before this attempt: CPU seconds, and the largest child's bytes
         self._peak_bytes = 0  # of the whole tree, as far as it was measured in this attempt
         self._ordered: set[bytes] = set()
         self._awaiting_room: list[int] = []  # the IDs of asks
         self._read_this_turn = False
         # A worker without its pipe is of no use. The grace lets a dying one show its own cause.
-        self._channel = Channel(reactor, pipe, self._on_message, self.retire)
-        self._output = Output(reactor, output, lambda lines: listener.on_output(self, lines))
-        control.setblocking(False)
-        reactor.watch(control.fileno(), self._on_report)
+        self._channel = Channel(self._reactor, self._pipe, self._on_message, self.retire)
+        on_lines = partial(self._listener.on_output, self)
+        self._output = Output(self._reactor, self._output_fd, on_lines)
+        self._control.setblocking(False)
+        self._reactor.watch(self._control.fileno(), self._on_report)
 
     def send(self, message: Message) -> None:
         self._conversation.sent(message)
@@ -182,7 +178,7 @@ class _ProcessWorker:
 
     def stop(self) -> None:
         self._order(reaper.STOP)
-        self._reactor.later(_SIGNAL_SECONDS, self._output.read)  # room for its last words
+        self._reactor.later(_SIGNAL_SECONDS, self._output.read)  # a held pipe needs room to exit
 
     def kill(self) -> None:
         self._order(reaper.KILL)
@@ -213,7 +209,7 @@ class _ProcessWorker:
         if message["op"] not in ("log", "progress", "ask"):
             self._output.drain()
         elif not (self._output.held or self._read_this_turn):
-            # Once for all that arrived together: each system call may wait for the GIL.
+            # One read for all messages of this turn: each system call may wait for the GIL.
             self._read_this_turn = True
             self._reactor.later(0, lambda: setattr(self, "_read_this_turn", False))
             self._output.read()
@@ -224,7 +220,7 @@ class _ProcessWorker:
             data = self._control.recv(128)
         except BlockingIOError:
             return
-        except ConnectionError:  # it exited with an order unread
+        except ConnectionError:  # the reaper exited with an order unread
             data = b""
         self._report += data
         if not data:
@@ -238,7 +234,7 @@ class _ProcessWorker:
         ):  # the reaper was killed
             self._reactor.later(_ORPHAN_POLL_SECONDS, self._finish)
             return
-        reaper_code = self._reaper.wait()  # it is exiting: nothing else closes its socket
+        reaper_code = self._reaper.wait()  # only its exit closes the control socket
         self._channel.read()
         self._channel.close()
         self._output.drain()

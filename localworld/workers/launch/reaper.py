@@ -21,7 +21,7 @@ STOP, KILL, RETIRE = b"s", b"k", b"r"
 
 # Sent to whole process trees by terminals and service managers. Only the coordinator acts on them.
 SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-# Makes a worker write its stack. It has no terminal, and ignores this until it has a handler.
+# Makes a worker write its stack. No terminal sends it to one, and by default it is ignored.
 DUMP_SIGNAL = signal.SIGWINCH
 
 _DUMP_SECONDS = 0.02  # for the stack to be written before SIGTERM unwinds it
@@ -65,7 +65,7 @@ def _reap(worker: int) -> int | None:
 
 
 def _lease_left(lock: int) -> float:
-    """A Postgres host keeps writing here until when its steps may run, in case it is frozen."""
+    """Seconds left of a Postgres host's lease, whose end the host writes to the lock file."""
     written = os.pread(lock, 8, 0)
     return memoryview(written).cast("d")[0] - time.monotonic() if written else float("inf")
 
@@ -73,11 +73,11 @@ def _lease_left(lock: int) -> float:
 def _watch(
     worker: int, coordinator: int, control: int, lock: int, stop_flag: int, grace: float
 ) -> int | None:
-    """Follow orders until the worker dies (its status) or has to (None)."""
+    """Follow orders. Gives the worker's status once it dies, or None if it must be killed."""
     child_died, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-    # A fork of the coordinator keeps the control socket open, so its end is not enough to go by.
+    # A fork of the coordinator keeps the control socket open, so its closing cannot be relied on.
     coordinator_died = parent_death.watch_process(coordinator)
     poller = select.poll()
     for fd in (control, child_died, coordinator_died):
@@ -124,7 +124,7 @@ def main() -> None:
     finally:
         expired = status is None and _lease_left(lock) <= 0
         if status is None:
-            # Frozen, so that none acts on another's death. SIGKILL would hit the cleaners too.
+            # Freeze the group, so none reacts to a death. SIGKILL would hit the cleaners too.
             _signal_group(worker, signal.SIGSTOP)
             os.kill(worker, signal.SIGKILL)
             status = os.waitpid(worker, 0)[1]
@@ -137,4 +137,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
-    os._exit(0)  # the end of the control socket must mean that the lock is let go too
+    os._exit(0)  # the end of the control socket must mean that the lock is released too

@@ -18,8 +18,8 @@ from localworld.ipc.reactor import Reactor, Timer
 from localworld.sdk.definitions import Runners
 from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, Listener, Role, Worker
 from localworld.workers.runtime import app, roles
-from localworld.workers.runtime.link import Link, Stopped
-from localworld.workers.step.attempt_scope import ThreadHost
+from localworld.workers.runtime.pipe import Stopped, WorkerPipe
+from localworld.workers.step.attempt_scope import ThreadScope
 
 
 class ThreadLauncher:
@@ -39,7 +39,7 @@ class ThreadLauncher:
         return []
 
     def close(self) -> None:
-        """It holds nothing."""
+        """There is nothing to release."""
 
 
 class _ThreadWorker:
@@ -50,14 +50,14 @@ class _ThreadWorker:
         self.pid: int | None = os.getpid()
         self._reactor = reactor
         self._listener = listener
-        self._pipe, self._their_pipe = socket.socketpair()
-        self._link = Link(self._their_pipe)
-        self._duty: roles.Duty | None = None
+        self._socket, self._their_socket = socket.socketpair()
+        self._pipe = WorkerPipe(self._their_socket)
+        self._worker: roles.RoleWorker | None = None
         self._deadline: Timer | None = None
         self._cause = "ended"
         self._stack = ""
         self._exited = False
-        self._alive = True  # while it is, the thread's ident cannot be another's
+        self._alive = True  # while true, no other thread can have this thread's ident
         self._alive_lock = threading.Lock()
         self._thread = threading.Thread(
             target=self._run, args=(runners,), name=f"localworld-{role}", daemon=True
@@ -65,20 +65,20 @@ class _ThreadWorker:
         try:
             self._thread.start()
         except RuntimeError as error:
-            self._pipe.close()
-            self._their_pipe.close()
+            self._socket.close()
+            self._their_socket.close()
             raise OSError(str(error)) from error
         self._channel = Channel(
-            reactor, self._pipe, lambda message: listener.on_message(self, message), self._finish
+            reactor, self._socket, lambda message: listener.on_message(self, message), self._finish
         )
 
     def _run(self, runners: Runners | str) -> None:
         try:
             try:
-                with roles.lifetime(self._link):
-                    loaded, host = app.load(runners), ThreadHost()
-                    self._duty = roles.duty_of(self.role)(self._link, loaded, host)
-                    roles.work(self.role, self._link, self._duty, host, flush=lambda: None)
+                with roles.lifetime(self._pipe):
+                    loaded, scope = app.load(runners), ThreadScope()
+                    self._worker = roles.worker_class(self.role)(self._pipe, loaded, scope)
+                    roles.work(self.role, self._pipe, self._worker, scope, flush=lambda: None)
             finally:
                 with self._alive_lock:
                     self._alive = False
@@ -88,8 +88,8 @@ class _ThreadWorker:
             self._cause, self._stack = f"failed with {error!r}", traceback.format_exc()
         finally:
             with suppress(OSError):  # a fork of this process may hold the socket open
-                self._their_pipe.shutdown(socket.SHUT_RDWR)
-            self._their_pipe.close()
+                self._their_socket.shutdown(socket.SHUT_RDWR)
+            self._their_socket.close()
 
     def send(self, message: Message) -> None:
         self._channel.send(message)
@@ -104,35 +104,29 @@ class _ThreadWorker:
         self._interrupt()
         self.retire()
 
-    def kill(self) -> None:
-        self.stop()
+    kill = stop
 
     def retire(self) -> None:
         with suppress(OSError):
-            self._pipe.shutdown(socket.SHUT_WR)
+            self._socket.shutdown(socket.SHUT_WR)
         if self._deadline is None and not self._exited:
             self._deadline = self._reactor.later(STOP_GRACE_SECONDS, self._abandon)
 
     def _interrupt(self) -> None:
         with self._alive_lock:
-            if not self._alive or self._link.cut:
+            if not self._alive or self._pipe.cut_off:
                 return
             ident = self._thread.ident or 0
             self._cause = "stopped"
-            awaiting = self._duty.awaiting() if self._duty else ""
-            self._stack = (
-                awaiting
-                + "".join(
-                    line
-                    for line in traceback.format_stack(sys._current_frames()[ident])
-                    if app.PACKAGE_FOLDER + os.sep not in line
-                ).rstrip()
-            )
-            self._link.cut = True
+            awaiting = self._worker.awaiting() if self._worker else ""
+            lines = traceback.format_stack(sys._current_frames()[ident])
+            users = "".join(line for line in lines if app.PACKAGE_FOLDER + os.sep not in line)
+            self._stack = awaiting + users.rstrip()
+            self._pipe.cut_off = True
             raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
             raise_in_thread(ctypes.c_ulong(ident), ctypes.py_object(Stopped))
-        if self._duty:
-            self._duty.interrupt()
+        if self._worker:
+            self._worker.interrupt()
 
     def _abandon(self) -> None:
         self._interrupt()

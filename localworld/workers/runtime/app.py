@@ -23,7 +23,7 @@ _IN_PROCESS = "or use workers=0 to run everything in this process"
 _importing = False
 
 
-class Place(TypedDict):
+class ImportLocation(TypedDict):
     """Where a fresh interpreter finds an object."""
 
     module: str
@@ -32,12 +32,12 @@ class Place(TypedDict):
     run_as: str | None  # for `__main__`, the name given to `python -m`
 
 
-class Places(TypedDict):
-    workflows: list[Place]
-    on_worker_start: Place | None
+class AppLocations(TypedDict):
+    workflows: list[ImportLocation]
+    on_worker_start: ImportLocation | None
 
 
-Source = str | Places
+AppSource = str | AppLocations
 
 
 class _MissingGuard(UsageError):
@@ -64,14 +64,15 @@ def worker_import() -> Iterator[None]:
         _importing = False
 
 
-def locate(runners: Runners) -> Places:
+def locate(runners: Runners) -> AppLocations:
     """Raises `UsageError` if another process could not import one of the functions."""
     start = runners.on_worker_start
     return {
         "workflows": [
-            _place(workflow, f"workflow {name}") for name, workflow in runners.workflows.items()
+            _location_of(workflow, f"workflow {name}")
+            for name, workflow in runners.workflows.items()
         ],
-        "on_worker_start": None if start is None else _place(start, "on_worker_start"),
+        "on_worker_start": None if start is None else _location_of(start, "on_worker_start"),
     }
 
 
@@ -87,7 +88,7 @@ def _holders(target: object) -> Iterator[tuple[str, str]]:
                 yield module, attribute
 
 
-def _place(target: object, what: str) -> Place:
+def _location_of(target: object, what: str) -> ImportLocation:
     name, attribute = next(_holders(target), ("", ""))
     if not name:
         raise UsageError(
@@ -106,14 +107,14 @@ def _place(target: object, what: str) -> Place:
     return {"module": name, "attribute": attribute, "file": file, "run_as": run_as}
 
 
-def load(source: Source | Runners) -> Runners:
+def load(source: AppSource | Runners) -> Runners:
     """Raises `AppError`, whose message is all that the user needs."""
     if isinstance(source, Runners):
         return source
     if isinstance(source, str):
         return _load_named(source)
     start = source["on_worker_start"]
-    workflows = [_fetch(place) for place in source["workflows"]]
+    workflows = [_fetch(where) for where in source["workflows"]]
     return Runners(*workflows, on_worker_start=_fetch(start) if start else None)
 
 
@@ -154,17 +155,17 @@ def _follow(holder: object, dotted: str) -> Any:
     return holder
 
 
-def _fetch(place: Place) -> Any:
-    name, file = place["module"], place["file"]
+def _fetch(where: ImportLocation) -> Any:
+    name, file = where["module"], where["file"]
     with blamed_on(f"importing {file or name}"):
         if name == "__main__":
-            module = _import_script(place)
+            module = _import_script(where)
         else:
             module = import_if_present(name) or _import_file(name, file)
-    found = _follow(module, place["attribute"])
+    found = _follow(module, where["attribute"])
     if found is None:
         raise AppError(
-            f"{place['attribute']} is not there when a worker imports {file or name}. Define it at "
+            f"{where['attribute']} is not there when a worker imports {file or name}. Define it at "
             f'the top level, outside `if __name__ == "__main__":`, {_IN_PROCESS}'
         )
     return found
@@ -180,13 +181,13 @@ def _import_file(name: str, file: str | None) -> ModuleType:
     return module
 
 
-def _import_script(place: Place) -> ModuleType:
+def _import_script(where: ImportLocation) -> ModuleType:
     if not hasattr(sys.modules["__main__"], "__file__"):
         module = sys.modules["__main__"] = sys.modules[_SCRIPT] = ModuleType(_SCRIPT)
-        module.__file__ = file = place["file"] or ""
-        if place["run_as"]:
-            module.__spec__ = importlib.util.find_spec(place["run_as"])
-            module.__package__ = place["run_as"].rpartition(".")[0]
+        module.__file__ = file = where["file"] or ""
+        if where["run_as"]:
+            module.__spec__ = importlib.util.find_spec(where["run_as"])
+            module.__package__ = where["run_as"].rpartition(".")[0]
         exec(source_snapshot.code_of(file), vars(module))
     return sys.modules["__main__"]
 

@@ -1,4 +1,4 @@
-"""Sends log records, and the prints of a shared worker, to the coordinator with their owner."""
+"""Sends log records, and a shared worker's prints, to the coordinator with their step or run."""
 
 import logging
 import sys
@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from localworld.ipc.frames import Message
-from localworld.workers.launch.output import Lines
+from localworld.workers.launch.output import LineBuffer
 from localworld.workers.protocol import LOG_ROOM
-from localworld.workers.runtime.link import Link, sendable
+from localworld.workers.runtime.pipe import WorkerPipe, sendable
 
 # The `task` or `run_id` of the code that is running, or None if it is a replay and must be quiet.
 Owner = Callable[[], Message | None]
@@ -20,32 +20,32 @@ _PRINT_PIECE = 1 << 14  # characters; with an unfinished line before it, it stil
 _RECORDS_PER_WAIT = 64
 
 
-def _send(link: Link, owner: Message, level: int | None, logger: str, text: str) -> None:
+def _send(pipe: WorkerPipe, owner: Message, level: int | None, logger: str, text: str) -> None:
     if len(text) > _LONGEST_RECORD:
         half = _LONGEST_RECORD // 2
         text = f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
-    if link.cut:
+    if pipe.cut_off:
         print(text, file=sys.__stderr__)
         return
     record = {"op": "log", "level": level, "logger": sendable(logger), "message": sendable(text)}
     with suppress(ConnectionError):
-        link.send(record | owner)
+        pipe.send(record | owner)
 
 
 class _Forwarder(logging.Handler):
-    def __init__(self, link: Link, owner: Owner, level: int, may_wait: bool) -> None:
+    def __init__(self, pipe: WorkerPipe, owner: Owner, level: int, may_wait: bool) -> None:
         super().__init__(level)
         self._may_wait = may_wait
         self._sent = 0
-        self._link = link
+        self._pipe = pipe
         self._owner = owner
 
     def emit(self, record: logging.LogRecord) -> None:
         if (owner := self._owner()) is not None:
             try:
-                _send(self._link, owner, record.levelno, record.name, self.format(record))
+                _send(self._pipe, owner, record.levelno, record.name, self.format(record))
                 self._sent += 1
-                if self._may_wait and not self._sent % _RECORDS_PER_WAIT and not self._link.cut:
+                if self._may_wait and not self._sent % _RECORDS_PER_WAIT and not self._pipe.cut_off:
                     self._wait_for_room()
             except Exception:
                 self.handleError(record)
@@ -53,15 +53,15 @@ class _Forwarder(logging.Handler):
     def _wait_for_room(self) -> None:
         answers: list[Message] = []
         with suppress(ConnectionError):
-            self._link.ask({"method": LOG_ROOM}, answers.append)
-            self._link.wait(lambda: answers)
+            self._pipe.ask({"method": LOG_ROOM}, answers.append)
+            self._pipe.wait(lambda: answers)
 
 
-def forward_records(link: Link, owner: Owner, *, may_wait: bool) -> None:
+def forward_records(pipe: WorkerPipe, owner: Owner, *, may_wait: bool) -> None:
     """Call once the app is imported, so that its own `logging.basicConfig` has had its effect.
 
-    Its handlers for the console are replaced, since their output would arrive a second time.
-    Only a worker that serves one step at a time `may_wait` for a log that is behind.
+    The app's console handlers are replaced, since their output would arrive a second time.
+    Only a worker that serves one step at a time `may_wait` when the log has a backlog.
     """
     root = logging.getLogger()
     consoles = [
@@ -72,24 +72,24 @@ def forward_records(link: Link, owner: Owner, *, may_wait: bool) -> None:
     for handler in consoles:
         root.removeHandler(handler)
     level = min((handler.level for handler in consoles), default=logging.NOTSET)
-    root.addHandler(_Forwarder(link, owner, level, may_wait))
+    root.addHandler(_Forwarder(pipe, owner, level, may_wait))
 
 
 class OwnedPrints:
     """Stands in for stdout or stderr in a worker where runs or steps take turns."""
 
-    def __init__(self, stream: TextIO, name: str, link: Link, owner: Owner) -> None:
+    def __init__(self, stream: TextIO, name: str, pipe: WorkerPipe, owner: Owner) -> None:
         self._stream = stream
         self._owner = owner
-        self._link = link
+        self._pipe = pipe
         self._writer: Message = {}
-        self._turn = threading.RLock()
-        self._lines = Lines(lambda lines: _send(link, self._writer, None, name, lines))
+        self._lock = threading.RLock()
+        self._lines = LineBuffer(lambda lines: _send(pipe, self._writer, None, name, lines))
 
     def write(self, text: str) -> int:
         owner = self._owner()
-        if owner and not self._link.cut:
-            with self._turn:
+        if owner and not self._pipe.cut_off:
+            with self._lock:
                 if owner != self._writer:
                     self._lines.flush()
                     self._writer = owner
@@ -104,7 +104,7 @@ class OwnedPrints:
             self.write(line)
 
     def finish_line(self) -> None:
-        with self._turn:
+        with self._lock:
             self._lines.flush()
 
     def __getattr__(self, name: str) -> Any:

@@ -17,9 +17,9 @@ from localworld.system import process_tree
 from localworld.workers.launch.reaper import DUMP_SIGNAL, SHUTDOWN_SIGNALS
 from localworld.workers.protocol import Role
 from localworld.workers.runtime import app, roles, source_snapshot
-from localworld.workers.runtime.link import Link, Stopped
 from localworld.workers.runtime.logs import OwnedPrints, forward_records
-from localworld.workers.step.attempt_scope import ProcessHost
+from localworld.workers.runtime.pipe import Stopped, WorkerPipe
+from localworld.workers.step.attempt_scope import ProcessScope
 from localworld.workers.step.isolation import file_changes
 
 _fflush = ctypes.CDLL(None).fflush
@@ -27,8 +27,8 @@ _fflush = ctypes.CDLL(None).fflush
 
 def main(setup: dict[str, Any]) -> None:
     role, stop_flag = Role(sys.argv[1]), int(sys.argv[2])
-    pipe = socket.socket(fileno=setup["pipe"])
-    link = Link(pipe)
+    sock = socket.socket(fileno=setup["pipe"])
+    pipe = WorkerPipe(sock)
     for fd in (setup["pipe"], setup["stack"], setup["snapshot"], stop_flag):
         os.set_inheritable(fd, False)
     for stream in (sys.stdout, sys.stderr):
@@ -38,51 +38,51 @@ def main(setup: dict[str, Any]) -> None:
         file_changes.prepare_process(wrap_calls=role is Role.STEP)
     faulthandler.enable(setup["stack"])
     faulthandler.register(DUMP_SIGNAL, setup["stack"])
-    _disown_in_forks(link, pipe, (setup["stack"], stop_flag))
-    worker = os.getpid()
+    _disown_in_forks(pipe, sock, (setup["stack"], stop_flag))
+    pid = os.getpid()
     try:
-        with roles.lifetime(link):
-            link.send({"pid": worker})
-            _work(role, link, stop_flag, setup)
+        with roles.lifetime(pipe):
+            pipe.send({"pid": pid})
+            _work(role, pipe, stop_flag, setup)
     finally:
-        if link.cut and os.getpid() == worker:
+        if pipe.cut_off and os.getpid() == pid:
             # Stopped. An orderly exit would wait for the threads and pools of the step.
             _flush()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTERM)
 
 
-def _work(role: Role, link: Link, stop_flag: int, setup: dict[str, Any]) -> None:
-    duty: roles.Duty | None = None
+def _work(role: Role, pipe: WorkerPipe, stop_flag: int, setup: dict[str, Any]) -> None:
+    worker: roles.RoleWorker | None = None
 
     def note_awaiting() -> None:
-        if duty and (stack := duty.awaiting()):
+        if worker and (stack := worker.awaiting()):
             os.write(setup["stack"], f"\n\n{stack}".encode())
 
-    _handle_signals(link, stop_flag, note_awaiting)
+    _handle_signals(pipe, stop_flag, note_awaiting)
     with suppress(ValueError, OSError):
-        # The coordinator has raised its own, and programs that use select() rely on a low one. But
-        # the sockets of I/O steps would pass the usual 1,024.
+        # The coordinator has raised its descriptor limit, but programs that use select() rely on
+        # a low one. Only the I/O worker needs a high one, for the sockets of its many steps.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         soft = hard if role is Role.IO else setup["descriptors"]
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     if role is Role.STEP:
         process_tree.run_as_batch()  # the coordinator has other workers to feed
     logging.getLogger().setLevel(logging.INFO)
-    new_duty = roles.duty_of(role)
+    new_worker = roles.worker_class(role)
     sys.path[:], sys.argv[:] = setup["path"], setup["argv"]
     snapshot = source_snapshot.install(setup["snapshot"])
     with app.worker_import():
         runners = app.load(setup["source"])
     if role is Role.WORKFLOW:
         snapshot.add_neighbours()
-    host = ProcessHost(setup["pools"])
-    duty = new_duty(link, runners, host)
-    forward_records(link, duty.owner, may_wait=role is Role.STEP)
+    scope = ProcessScope(setup["pools"])
+    worker = new_worker(pipe, runners, scope)
+    forward_records(pipe, worker.owner, may_wait=role is Role.STEP)
     prints: list[OwnedPrints] = []
     if role is not Role.STEP:
         for name in ("stdout", "stderr"):
-            prints.append(OwnedPrints(getattr(sys, name), name, link, duty.owner))
+            prints.append(OwnedPrints(getattr(sys, name), name, pipe, worker.owner))
             setattr(sys, name, prints[-1])
 
     def flush() -> None:
@@ -90,7 +90,7 @@ def _work(role: Role, link: Link, stop_flag: int, setup: dict[str, Any]) -> None
             stream.finish_line()
         _flush()
 
-    roles.work(role, link, duty, host, flush)
+    roles.work(role, pipe, worker, scope, flush)
 
 
 def _flush() -> None:
@@ -100,13 +100,13 @@ def _flush() -> None:
     _fflush(None)
 
 
-def _handle_signals(link: Link, stop_flag: int, on_stop: Callable[[], None]) -> None:
+def _handle_signals(pipe: WorkerPipe, stop_flag: int, on_stop: Callable[[], None]) -> None:
     """Only the reaper's SIGTERM stops a step: one sent to every process means "drain"."""
 
     def on_signal(*_: object) -> None:
         with suppress(BlockingIOError):
             if os.read(stop_flag, 1):
-                link.cut = True
+                pipe.cut_off = True
                 on_stop()
                 raise Stopped
 
@@ -116,7 +116,7 @@ def _handle_signals(link: Link, stop_flag: int, on_stop: Callable[[], None]) -> 
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-def _disown_in_forks(link: Link, pipe: socket.socket, others: tuple[int, ...]) -> None:
+def _disown_in_forks(pipe: WorkerPipe, sock: socket.socket, others: tuple[int, ...]) -> None:
     """Make a step's forked child an ordinary process, which `Pool.terminate` can end."""
     masks: list[set[int | signal.Signals]] = []
 
@@ -128,11 +128,11 @@ def _disown_in_forks(link: Link, pipe: socket.socket, others: tuple[int, ...]) -
         signal.pthread_sigmask(signal.SIG_SETMASK, masks.pop())
 
     def in_child() -> None:
-        if pipe.fileno() >= 0:  # not in the fork of a fork
-            link.cut = True
+        if sock.fileno() >= 0:  # not in the fork of a fork
+            pipe.cut_off = True
             faulthandler.disable()
             faulthandler.unregister(DUMP_SIGNAL)
-            pipe.close()
+            sock.close()
             for fd in others:
                 os.close(fd)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)

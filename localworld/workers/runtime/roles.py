@@ -8,11 +8,11 @@ from localworld.errors import AppError
 from localworld.ipc.frames import Message
 from localworld.sdk.definitions import Runners
 from localworld.workers.protocol import Role, WorkflowSpec
-from localworld.workers.runtime.link import Link, sendable
-from localworld.workers.step.attempt_scope import Host
+from localworld.workers.runtime.pipe import WorkerPipe, sendable
+from localworld.workers.step.attempt_scope import AttemptScope
 
 
-class Duty(Protocol):
+class RoleWorker(Protocol):
     def owner(self) -> Message | None:
         """Whose code is running; see `logs.Owner`."""
 
@@ -21,46 +21,53 @@ class Duty(Protocol):
     def serve(self, flush: Callable[[], object]) -> None: ...
 
     def awaiting(self) -> str:
-        """Where its async step waits, if it has one."""
+        """The stack at which its async step waits, if it has one."""
 
-    def interrupt(self) -> None: ...
+    def interrupt(self) -> None:
+        """Wake the worker from another thread, so that it meets a pending exception."""
 
 
-def duty_of(role: Role) -> Callable[[Link, Runners, Host], Duty]:
+def worker_class(role: Role) -> Callable[[WorkerPipe, Runners, AttemptScope], RoleWorker]:
     """Imports only this role's code. Call it before the user's folders can shadow a module."""
     if role.runs_workflows:
         from localworld.workers.workflow.workflow_worker import WorkflowWorker
 
-        return lambda link, runners, _: WorkflowWorker(link, runners)
+        return lambda pipe, runners, _: WorkflowWorker(pipe, runners)
     if role is Role.IO:
         from localworld.workers.step.io_worker import IoWorker
 
-        return lambda link, _, host: IoWorker(link, host)
+        return lambda pipe, _, scope: IoWorker(pipe, scope)
     from localworld.workers.step.step_worker import StepWorker
 
     return StepWorker
 
 
-def work(role: Role, link: Link, duty: Duty, host: Host, flush: Callable[[], object]) -> None:
+def work(
+    role: Role,
+    pipe: WorkerPipe,
+    worker: RoleWorker,
+    scope: AttemptScope,
+    flush: Callable[[], object],
+) -> None:
     """`flush` writes out what was printed, and is called before each answer."""
-    ready: Message = {"op": "ready", "workflows": duty.start()}
+    ready: Message = {"op": "ready", "workflows": worker.start()}
     if role.runs_workflows:
         from localworld.replay import PYTHON, RULES
 
         ready.update(python=PYTHON, rules=RULES)
     flush()
-    link.send(ready | host.ready(role))
-    duty.serve(flush)
+    pipe.send(ready | scope.ready(role))
+    worker.serve(flush)
 
 
 @contextmanager
-def lifetime(link: Link) -> Iterator[None]:
+def lifetime(pipe: WorkerPipe) -> Iterator[None]:
     """Reports an app that does not load, and ends quietly when the coordinator hangs up."""
     try:
         try:
             yield
         except AppError as error:
-            link.send({"op": "broken", "message": sendable(str(error))})
+            pipe.send({"op": "broken", "message": sendable(str(error))})
             raise SystemExit(1) from None
     except ConnectionError:
         pass

@@ -21,7 +21,7 @@ from itertools import islice
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-MOST_UNLOADED_FILES = 2000  # kept ahead of their import; a further one is kept from its import on
+MOST_UNLOADED_FILES = 2000  # stored before their import; any others are stored on import
 _LARGEST_UNLOADED_BYTES = 1 << 20
 _SIZES = struct.Struct("<III")  # of a record's path, source and code
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.abspath(f"{__file__}/../../.."))
@@ -34,13 +34,13 @@ class _Record(NamedTuple):
     code_bytes: int  # 0 until the module is imported
 
 
-class Snapshot:
+class SourceSnapshot:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._records: dict[str, _Record] = {}
         self._end = 0
-        self._compared: dict[str, tuple[object, bool]] = {}  # by path: its stat, and the outcome
-        self._turn = threading.RLock()
+        self._compared: dict[str, tuple[object, bool]] = {}  # by path: its stat, and if it changed
+        self._thread_lock = threading.RLock()
 
     def _read_index(self) -> None:
         size = os.fstat(self.fd).st_size
@@ -55,7 +55,7 @@ class Snapshot:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        with self._turn:
+        with self._thread_lock:
             fcntl.lockf(self.fd, fcntl.LOCK_EX)
             try:
                 self._read_index()
@@ -76,7 +76,7 @@ class Snapshot:
         return os.pread(self.fd, record.source_bytes, record.offset)
 
     def holds(self, path: str) -> bool:
-        with self._turn:
+        with self._thread_lock:
             self._read_index()
             return path in self._records
 
@@ -97,16 +97,14 @@ class Snapshot:
         return code
 
     def add_neighbours(self) -> None:
-        """Keep the modules beside the imported ones, which a step may import much later."""
+        """Store the modules beside the imported ones, which a step may import much later."""
         with self._locked():
             folders = dict.fromkeys(_import_root(path) for path in self._records)
             found = (path for folder in folders for path in _modules_in(folder))
             for path in islice(found, MOST_UNLOADED_FILES):
                 with suppress(OSError):
-                    if (
-                        path not in self._records
-                        and os.path.getsize(path) < _LARGEST_UNLOADED_BYTES
-                    ):
+                    new = path not in self._records
+                    if new and os.path.getsize(path) < _LARGEST_UNLOADED_BYTES:
                         self._append(path, _read(path))
 
     def changed_files(self) -> list[str]:
@@ -126,7 +124,7 @@ class Snapshot:
             return True
 
     def after_fork(self) -> None:
-        self._turn = threading.RLock()
+        self._thread_lock = threading.RLock()
 
 
 def _read(path: str) -> bytes:
@@ -168,11 +166,11 @@ def _is_the_apps(path: str) -> bool:
     )
 
 
-_installed: Snapshot | None = None
+_installed: SourceSnapshot | None = None
 
 
 def code_of(path: str) -> CodeType:
-    """Of a script, which is run without being imported."""
+    """The code of a script, which is run without being imported."""
     if _installed:
         return _installed.code(os.path.abspath(path), "__main__")
     return compile(_read(path), path, "exec", dont_inherit=True)
@@ -183,9 +181,9 @@ def exists(path: str) -> bool:
 
 
 class _Finder:
-    """Asked last: finds a module whose file has been renamed or deleted since."""
+    """The last import finder: finds a module whose file has been renamed or deleted since."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: SourceSnapshot) -> None:
         self._snapshot = snapshot
 
     def find_spec(
@@ -199,10 +197,10 @@ class _Finder:
         return None
 
 
-def install(fd: int) -> Snapshot:
+def install(fd: int) -> SourceSnapshot:
     """From now on this process, and those that its pools spawn, import from the snapshot."""
     global _installed
-    snapshot = _installed = Snapshot(fd)
+    snapshot = _installed = SourceSnapshot(fd)
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = os.path.abspath(loader.path)
@@ -225,7 +223,7 @@ def install(fd: int) -> Snapshot:
 
 
 def _pass_to_spawned(module: object, fd: int) -> None:
-    """`multiprocessing`, and joblib's loky, first send a new interpreter this pickled dict."""
+    """`multiprocessing`, and joblib's loky, send a new interpreter a pickled dict: add to it."""
     if getattr(module, "__name__", "").endswith(".spawn") and (
         prepare := getattr(module, "get_preparation_data", None)
     ):
@@ -241,7 +239,7 @@ class _Installer:
         self._path = f"/proc/{os.getpid()}/fd/{fd}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # It is unpickled before `sys.path` is set, when localworld may not be importable.
+        # This is unpickled before `sys.path` is set, when localworld may not be importable.
         scope = {"__name__": __name__, "__file__": __file__, "path": self._path}
         run = "exec(compile(open(__file__, 'rb').read(), __file__, 'exec')); _in_spawned(path)"
         return exec, (run, scope)

@@ -1,4 +1,4 @@
-"""The beginning and the end of an attempt, which are the same on a step worker and the I/O one."""
+"""The beginning and the end of an attempt, the same on a step worker and on the I/O worker."""
 
 import asyncio
 import decimal
@@ -20,7 +20,7 @@ from localworld.sdk.context import RunInfo, current_run_info
 from localworld.sdk.definitions import Step, find_step
 from localworld.workers.protocol import Execute
 from localworld.workers.runtime.app import PACKAGE_FOLDER, blamed_on, import_if_present
-from localworld.workers.runtime.link import sendable
+from localworld.workers.runtime.pipe import sendable
 from localworld.workers.step.isolation.file_changes import FileChanges
 
 
@@ -30,9 +30,9 @@ def owner() -> Message:
 
 
 def enter(
-    message: Execute, asker: in_step.CoordinatorCalls
+    message: Execute, client: in_step.CoordinatorCalls
 ) -> tuple[in_step.Attempt, Callable[[], Any]]:
-    """Make the attempt this context's own, and give the call to make. A failure is a stall."""
+    """Set the context's current attempt, and give the step's call. If this raises, it stalls."""
     step, saved = load_step(message["module"], message["name"]), message["checkpoint"]
     args, kwargs = spread(step.fn, codec.decode(message["input"]))
     checkpoint = None if saved is None else codec.decode(saved)
@@ -40,7 +40,7 @@ def enter(
     run = RunInfo(message["origin"], message["workflow"], started_at)
     info = in_step.StepInfo(message["step_id"], message["run_id"], message["attempt"], checkpoint)
     files = FileChanges(inherited=message["resumes"]) if message["sync_files"] else None
-    attempt = in_step.Attempt(message["task"], info, run, asker, files)
+    attempt = in_step.Attempt(message["task"], info, run, client, files)
     decimal.setcontext(decimal.getcontext().copy())  # a copied context shares this mutable one
     current_run_info.set(run)
     in_step.current_attempt.set(attempt)

@@ -9,27 +9,27 @@ from typing import Any
 
 from localworld.errors import UsageError, rebuild
 from localworld.ipc.frames import Message
-from localworld.workers.runtime.link import Link
-from localworld.workers.step.progress import Reporter
+from localworld.workers.runtime.pipe import WorkerPipe
+from localworld.workers.step.progress import ProgressReporter
 
 # What may be unanswered before `post` waits. It bounds the coordinator's memory, and one commit.
 MAX_POSTS = 64  # in `files` mode each chunk is a sync, and the loop waits for all of a commit
 MAX_POSTED_BYTES = 4 << 20
 
 
-class Asker:
+class CoordinatorClient:
     def __init__(
         self,
-        link: Link,
+        pipe: WorkerPipe,
         task: int,
-        reporter: Reporter,
+        reporter: ProgressReporter,
         shared: asyncio.AbstractEventLoop | None = None,
     ) -> None:
         """`shared` is the loop of the I/O worker, on which a wait holds up other steps."""
         self._reporter = reporter
         self._shared = shared
         self._asked = False
-        self._link = link
+        self._pipe = pipe
         self._task = task
         self._pid = os.getpid()
         self._order = threading.RLock()  # never held while waiting for an answer
@@ -43,7 +43,7 @@ class Asker:
         self._require_usable()
         answers: list[Message] = []
         self._send(method, input, answers.append)
-        self._link.wait(lambda: answers)
+        self._pipe.wait(lambda: answers)
         if "error" in answers[0]:
             raise rebuild(answers[0]["error"])
         return answers[0].get("output")
@@ -56,8 +56,8 @@ class Asker:
             answered.add(lane, size_bytes)
 
         self._require_usable()
-        self._link.poll()
-        self._link.wait(lambda: self._has_room(posted, answered))
+        self._pipe.poll()
+        self._pipe.wait(lambda: self._has_room(posted, answered))
         with self._order:
             self._raise_failure()
             self._send(method, input, on_answer)
@@ -90,7 +90,7 @@ class Asker:
                 loop.call_soon_threadsafe(answered.set)
 
         with self._order:
-            self._link.ask({"task": self._task, "method": "settle", "input": {}}, on_answer)
+            self._pipe.ask({"task": self._task, "method": "settle", "input": {}}, on_answer)
         await answered.wait()
         self._raise_failure()
 
@@ -114,7 +114,7 @@ class Asker:
     def _await_answers(self, lane: str | None) -> None:
         posted, answered = self._tallies[self._urgent()]
         count = posted.count(lane)
-        self._link.wait(lambda: answered.count(lane) >= count)
+        self._pipe.wait(lambda: answered.count(lane) >= count)
 
     def _raise_failure(self) -> None:
         if self._failure:
@@ -127,7 +127,7 @@ class Asker:
         with self._order:
             self._require_usable()
             self._asked = True
-            self._link.ask(question, on_answer)
+            self._pipe.ask(question, on_answer)
 
     def _require_usable(self) -> None:
         if os.getpid() != self._pid:

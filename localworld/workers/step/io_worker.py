@@ -15,37 +15,37 @@ from localworld.errors import LocalWorldError
 from localworld.ipc.frames import Message
 from localworld.sdk import in_step
 from localworld.workers.protocol import Execute, WorkflowSpec
-from localworld.workers.runtime.link import Link
+from localworld.workers.runtime.pipe import WorkerPipe
 from localworld.workers.step import attempts
-from localworld.workers.step.attempt_scope import Host, ProcessHost
-from localworld.workers.step.coordinator_client import Asker
+from localworld.workers.step.attempt_scope import AttemptScope, ProcessScope
+from localworld.workers.step.coordinator_client import CoordinatorClient
 from localworld.workers.step.isolation.shared_process import before_changes
-from localworld.workers.step.progress import Reporter
+from localworld.workers.step.progress import ProgressReporter
 
 _MAX_THREADS = 256  # for `to_thread` and name look-ups; asyncio's own bound suits one program
 
 
 class _NeedsOwnProcess(BaseException):
-    """Ends an execution that is about to change the process under its neighbours."""
+    """Ends an execution that is about to change the process that other steps share."""
 
 
 @dataclass
 class _Job:
-    asker: Asker
+    client: CoordinatorClient
     task: asyncio.Task[None] = field(init=False)
-    spawned: set[asyncio.Task[Any]] = field(default_factory=set)  # by the step, and not done
+    spawned: set[asyncio.Task[Any]] = field(default_factory=set)  # the step's unfinished tasks
     begun: bool = False
-    cancelled_at: str | None = None  # its stack
-    changes: str | None = None  # the call for which it has to run alone
+    cancelled_at: str | None = None  # the step's stack when it was cancelled
+    changes: str | None = None  # the process-changing call for which it has to run alone
 
 
 class IoWorker:
     owner = staticmethod(attempts.owner)
 
-    def __init__(self, link: Link, host: Host) -> None:
-        self._host = host
-        self._link = link
-        self._reporter = Reporter(link)
+    def __init__(self, pipe: WorkerPipe, scope: AttemptScope) -> None:
+        self._scope = scope
+        self._pipe = pipe
+        self._reporter = ProgressReporter(pipe)
         self._jobs: dict[int, _Job] = {}
         self._flush: Callable[[], object] = lambda: None
         self._hung_up = False
@@ -55,12 +55,13 @@ class IoWorker:
         self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "localworld-io"))
 
     def start(self) -> list[WorkflowSpec]:
-        if isinstance(self._host, ProcessHost):
+        if isinstance(self._scope, ProcessScope):
             before_changes(self._on_change)
         return []
 
     def _on_change(self, attempt: in_step.Attempt, call: str) -> None:
-        if not self._link.cut and (job := self._jobs.get(attempt.task)):  # nor in a step's fork
+        # In a step's forked child, the pipe is cut off and a change is harmless.
+        if not self._pipe.cut_off and (job := self._jobs.get(attempt.task)):
             job.changes = job.changes or call
             self._soon(self._on_message, {"op": "cancel", "task": attempt.task})
             raise _NeedsOwnProcess
@@ -70,8 +71,8 @@ class IoWorker:
         # Not on the loop, which a step holds while it waits for an answer.
         threading.Thread(target=self._listen, name="localworld-listener", daemon=True).start()
         try:
-            while not (self._hung_up or self._link.cut):
-                # asyncio lets these out of a task that raises them, but they are that task's alone.
+            while not (self._hung_up or self._pipe.cut_off):
+                # asyncio lets these out of a task that raises them, but only that task must end.
                 with suppress(SystemExit, KeyboardInterrupt):
                     self._loop.run_forever()
         finally:
@@ -103,20 +104,20 @@ class IoWorker:
         try:
             with suppress(OSError):
                 while True:
-                    self._soon(self._on_message, self._link.receive())
+                    self._soon(self._on_message, self._pipe.receive())
         finally:
             self._hung_up = True
             self.interrupt()
 
     def _on_message(self, message: Message) -> None:
         number = message["task"]
-        if message["op"] == "execute" and not self._host.admits(beside_others=bool(self._jobs)):
+        if message["op"] == "execute" and not self._scope.admits(beside_others=bool(self._jobs)):
             refusal = {"alone": True, "recycle": True, "usage": {}}
             with suppress(ConnectionError):
-                self._link.send(refusal | {"op": "outcome", "task": number})
+                self._pipe.send(refusal | {"op": "outcome", "task": number})
         elif message["op"] == "execute":
-            asker = Asker(self._link, number, self._reporter, shared=self._loop)
-            new = self._jobs[number] = _Job(asker)
+            client = CoordinatorClient(self._pipe, number, self._reporter, shared=self._loop)
+            new = self._jobs[number] = _Job(client)
             new.task = self._loop.create_task(self._run(new, cast(Execute, message)))
         elif (job := self._jobs.get(number)) and job.cancelled_at is None:
             job.cancelled_at = attempts.awaiting(job.task)
@@ -139,22 +140,22 @@ class IoWorker:
         if outcome is None or "result" not in outcome:
             await _end_tasks(job)
         del self._jobs[message["task"]]
-        job.asker.close()
-        if not self._jobs:  # only now is it sure that no step wants them
-            self._host.sweep()
+        job.client.close()
+        if not self._jobs:  # only now is it sure that no step needs the orphaned processes
+            self._scope.sweep()
         outcome = outcome or {"cancelled": True, "stack": job.cancelled_at or ""}
         usage = {"wall_seconds": round(time.perf_counter() - started, 6)}
-        if not (self._link.cut or self._hung_up):
+        if not (self._pipe.cut_off or self._hung_up):
             self._flush()
             with suppress(ConnectionError):
-                self._link.send(
+                self._pipe.send(
                     outcome | {"op": "outcome", "task": message["task"], "usage": usage}
                 )
 
     async def _attempt(self, job: _Job, message: Execute) -> Message | None:
-        """None if it was cancelled."""
+        """How the attempt ended, or None if it was cancelled."""
         try:
-            attempt, call = attempts.enter(message, job.asker)
+            attempt, call = attempts.enter(message, job.client)
         except Exception as error:
             return attempts.stalled(message["name"], error)
         try:
@@ -162,9 +163,9 @@ class IoWorker:
             result = call()
             if inspect.iscoroutine(result):
                 result = await result
-            await job.asker.settle()
+            await job.client.settle()
         except BaseException as error:
-            if self._link.cut:
+            if self._pipe.cut_off:
                 self._stop_serving()
                 return None
             if job.cancelled_at is not None and isinstance(error, asyncio.CancelledError):
@@ -172,7 +173,7 @@ class IoWorker:
             outcome = attempts.failed(error)
             if job.cancelled_at is None:
                 with suppress(LocalWorldError, ConnectionError, asyncio.CancelledError):
-                    await job.asker.settle()
+                    await job.client.settle()
             return outcome
         finally:
             attempts.leave(attempt)
@@ -180,7 +181,7 @@ class IoWorker:
 
 
 async def _end_tasks(job: _Job) -> None:
-    """None may overlap a retry. After a success they stay, as those of a shared client must."""
+    """Cancel a step's tasks before a retry. After a success they stay, for a shared client."""
     while job.spawned:
         for task in job.spawned:
             task.cancel()

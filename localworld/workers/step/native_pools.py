@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-# OpenBLAS, MKL, BLIS and numexpr prefer a variable of their own to the first, so a user's wins.
+# OpenBLAS, MKL, BLIS and numexpr prefer their own variables to these, so a user's setting wins.
 _VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 

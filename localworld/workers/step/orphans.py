@@ -11,11 +11,11 @@ from contextlib import suppress
 from localworld.system import process_tree
 from localworld.workers.launch.parent_death import CLEANUP_SECONDS, is_cleaner
 
-_MAX_RISES = 10  # a pool that is kept stops growing; a leak does not
+_MAX_RISES = 10  # new highs in the number of children: a pool stops growing, a leak does not
 _DEATH_SECONDS = 1.0
 
 
-class Leftovers:
+class OrphanSweeper:
     def __init__(self) -> None:
         self._reaper = process_tree.ChildPids(os.getppid())
         self._spared: set[int] = set()
@@ -27,15 +27,13 @@ class Leftovers:
         return self._rises >= _MAX_RISES
 
     def spare(self) -> None:
-        """Leave alone this worker, and what the app's import and `on_worker_start` began."""
+        """Never kill this worker, nor what the app's import and `on_worker_start` started."""
         self._spared = {os.getpid(), *self._unheld()}
 
     def sweep(self) -> None:
         if unheld := set(self._unheld()) - self._spared:
             _kill(unheld)
-        try:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except (ChildProcessError, AttributeError):  # macOS has it from Python 3.13
+        if not has_children():
             return
         if (children := len(process_tree.children_of(os.getpid()))) > self._most_children:
             self._most_children = children
@@ -47,6 +45,14 @@ class Leftovers:
         return self._reaper.read() + [child.pid for child in dropped if child.poll() is None]
 
 
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except (ChildProcessError, AttributeError):  # macOS has it from Python 3.13
+        return False
+    return True
+
+
 def _kill(roots: set[int]) -> None:
     import psutil
 
@@ -55,7 +61,7 @@ def _kill(roots: set[int]) -> None:
         for pid in (root, *process_tree.descendants_of(root)):
             with suppress(psutil.Error):
                 family.append(psutil.Process(pid))
-    # Asked again once each is pinned by its start time, in case a pid has changed hands.
+    # Listed again now that psutil knows each one's start time, in case a pid has been reused.
     ours = set(process_tree.descendants_of(os.getppid()))
     family = [process for process in family if process.pid in ours]
     cleaners = [process for process in family if is_cleaner(process.pid)]
@@ -64,7 +70,7 @@ def _kill(roots: set[int]) -> None:
         for process in processes:
             with suppress(psutil.Error):
                 process.kill()
-        psutil.wait_procs(processes, _DEATH_SECONDS)  # it reaps our own, which nothing else does
+        psutil.wait_procs(processes, _DEATH_SECONDS)  # this also reaps our own children
 
     kill([process for process in family if process not in cleaners])
     kill(psutil.wait_procs(cleaners, CLEANUP_SECONDS)[1])

@@ -13,21 +13,21 @@ from localworld.sdk import in_step
 from localworld.sdk.definitions import Runners
 from localworld.workers.protocol import Execute, WorkflowSpec
 from localworld.workers.runtime.app import blamed_on
-from localworld.workers.runtime.link import Link
+from localworld.workers.runtime.pipe import WorkerPipe
 from localworld.workers.step import attempts
-from localworld.workers.step.attempt_scope import Host
-from localworld.workers.step.coordinator_client import Asker
-from localworld.workers.step.progress import Reporter
+from localworld.workers.step.attempt_scope import AttemptScope
+from localworld.workers.step.coordinator_client import CoordinatorClient
+from localworld.workers.step.progress import ProgressReporter
 
 
 class StepWorker:
     owner = staticmethod(attempts.owner)
 
-    def __init__(self, link: Link, runners: Runners, host: Host) -> None:
-        self._link = link
+    def __init__(self, pipe: WorkerPipe, runners: Runners, scope: AttemptScope) -> None:
+        self._pipe = pipe
         self._runners = runners
-        self._host = host
-        self._reporter = Reporter(link)
+        self._scope = scope
+        self._reporter = ProgressReporter(pipe)
         # One loop for all async steps, so that a client kept in a module global stays usable.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[Any] | None = None
@@ -50,36 +50,35 @@ class StepWorker:
         return attempts.awaiting(self._task)
 
     def interrupt(self) -> None:
-        """From another thread: wake an async step, so that it meets a pending exception."""
         if self._loop:
             with suppress(RuntimeError):  # closed already
                 self._loop.call_soon_threadsafe(lambda: None)
 
     def _serve_one(self, flush: Callable[[], object]) -> None:
-        message = cast(Execute, self._link.receive())
-        self._host.begin(message["cpus"])
+        message = cast(Execute, self._pipe.receive())
+        self._scope.begin(message["cpus"])
         # In a copy, so that the context variables which a step sets end with it.
         outcome = contextvars.copy_context().run(self._attempt, message)
         flush()  # to wherever the step has sent its output
-        outcome.update(self._host.end(), op="outcome", task=message["task"])
+        outcome.update(self._scope.end(), op="outcome", task=message["task"])
         flush()
-        self._link.send(outcome)
+        self._pipe.send(outcome)
 
     def _attempt(self, message: Execute) -> Message:
-        asker = Asker(self._link, message["task"], self._reporter)
+        client = CoordinatorClient(self._pipe, message["task"], self._reporter)
         try:
-            attempt, call = attempts.enter(message, asker)
+            attempt, call = attempts.enter(message, client)
         except Exception as error:
             return attempts.stalled(message["name"], error)
         try:
             in_step.running[id(attempt)] = attempt
             result = self._complete(call())
-            asker.end()
+            client.end()
         except BaseException as error:
-            if self._link.cut:
+            if self._pipe.cut_off:
                 raise
             with suppress(LocalWorldError):  # the step's own exception says more
-                asker.end()
+                client.end()
             return attempts.failed(error)
         finally:
             attempts.leave(attempt)

@@ -29,25 +29,25 @@ class ProcessMeter:
 
     def start(self) -> None:
         self._peak.reset()
-        self._children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        self._cpu_seconds = time.process_time() + self._children.ru_utime + self._children.ru_stime
+        self._cpu_seconds, self._largest_child_bytes = self.spent()
         self._started = time.perf_counter()
 
     def read(self) -> Usage:
         wall_seconds = time.perf_counter() - self._started
-        children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        cpu_seconds = time.process_time() + children.ru_utime + children.ru_stime
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        if children.ru_maxrss > self._children.ru_maxrss:  # else it is an earlier step's figure
-            peak = max(peak, children.ru_maxrss)
+        cpu_seconds, child_bytes = self.spent()
+        peak_bytes = (
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * process_tree.MAXRSS_UNIT_BYTES
+        )
+        if child_bytes > self._largest_child_bytes:  # else it is an earlier step's figure
+            peak_bytes = max(peak_bytes, child_bytes)
         return {
             "wall_seconds": round(wall_seconds, 6),
             "cpu_seconds": round(cpu_seconds - self._cpu_seconds, 6),
-            "peak_bytes": peak * process_tree.MAXRSS_UNIT_BYTES,
+            "peak_bytes": peak_bytes,
         }
 
     def spent(self) -> tuple[float, int]:
-        """In all its life: CPU seconds, and the peak bytes of its largest child."""
+        """Over the worker's whole life: CPU seconds, and the peak bytes of its largest child."""
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_seconds = time.process_time() + children.ru_utime + children.ru_stime
         return cpu_seconds, children.ru_maxrss * process_tree.MAXRSS_UNIT_BYTES

@@ -18,7 +18,7 @@ from localworld.units import show_duration
 from localworld.workers.launch.exits import describe_exit
 from localworld.workers.launch.processes import REPLAY_ENVIRONMENT
 from localworld.workers.runtime import app, roles
-from localworld.workers.runtime.link import Link, sendable
+from localworld.workers.runtime.pipe import WorkerPipe, sendable
 from localworld.workers.step.attempts import load_step
 from localworld.workers.workflow.specs import describe_workflow
 
@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 60.0  # for one part of a history, at most 1,000 events
 
 
 class CheckerProcess:
-    """A `Checker` elsewhere, since the hash seed is fixed when an interpreter starts."""
+    """A `Checker` in another process, since the hash seed is fixed when an interpreter starts."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -95,20 +95,20 @@ def _step_problem(created: Fields) -> str | None:
 
 def _serve(fd: int, source: str) -> None:
     os.set_inheritable(fd, False)
-    link = Link(socket.socket(fileno=fd))
-    with roles.lifetime(link), open(os.devnull, "w", errors="replace") as nowhere:
+    pipe = WorkerPipe(socket.socket(fileno=fd))
+    with roles.lifetime(pipe), open(os.devnull, "w", errors="replace") as nowhere:
         with app.worker_import():
             runners = app.load(source)
             for workflow in runners.workflows.values():
-                describe_workflow(workflow)  # as serving does: it refuses a schedule's unfit args
+                describe_workflow(workflow)  # refuses a schedule's bad args, as serving does
             checker = Checker(runners, _step_problem)
         sys.stdout.flush()
-        link.send({"op": "ready"})
-        logging.disable()  # what replayed code says is no news
+        pipe.send({"op": "ready"})
+        logging.disable()  # replayed code has logged all this before
         with redirect_stdout(nowhere), redirect_stderr(nowhere):
             while True:
-                problem = checker.problem(link.receive())
-                link.send({"problem": problem and sendable(problem)})
+                problem = checker.problem(pipe.receive())
+                pipe.send({"problem": problem and sendable(problem)})
 
 
 if __name__ == "__main__":

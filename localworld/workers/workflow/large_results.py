@@ -11,7 +11,7 @@ _WAIT_SECONDS = 0.005  # the coordinator asks again at once, behind the other ru
 
 
 class LargeResults:
-    """A run has at most one on its way."""
+    """A run has at most one large result under way."""
 
     def __init__(self) -> None:
         self._pieces: dict[str, list[bytes]] = {}
@@ -29,7 +29,7 @@ class LargeResults:
         return {"op": "pieced", "decoded": bool(wait([self._decoding[run_id]], _WAIT_SECONDS).done)}
 
     def take(self, run_id: str) -> Decoded | bytes:
-        """After a failure, the payload: a default may need its workflow, and so does a stall."""
+        """The value, or the payload if decoding failed: replay then decodes it again, or stalls."""
         pieces, decoding = self._pieces.pop(run_id), self._decoding.pop(run_id)
         return b"".join(pieces) if decoding.exception() else Decoded(decoding.result())
 

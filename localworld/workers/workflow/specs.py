@@ -17,7 +17,7 @@ from localworld.codec.typecheck.conform import conform_arguments
 from localworld.errors import AppError, LocalWorldError
 from localworld.sdk.definitions import Workflow
 from localworld.workers.protocol import Parameter, ScheduleSpec, WorkflowSpec
-from localworld.workers.runtime.link import sendable
+from localworld.workers.runtime.pipe import sendable
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _LONGEST_DEFAULT = 200
@@ -78,7 +78,7 @@ def _describe_parameter(parameter: inspect.Parameter, scope: Scope) -> Parameter
 
 
 def _show_default(default: object) -> str | None:
-    """As it would be typed. Any other object's text may be long, slow or secret."""
+    """A simple default as a user would type it. Other objects' text may be long, slow or secret."""
     if isinstance(default, Enum):
         default = default.value
     if isinstance(default, PurePath | date | Decimal):

@@ -12,14 +12,14 @@ from localworld.ipc.frames import Message
 from localworld.replay import Replayer
 from localworld.sdk.definitions import Runners
 from localworld.workers.protocol import Activate, Bind, Bound, Fit, Fitted, Piece, WorkflowSpec
-from localworld.workers.runtime.link import Link
+from localworld.workers.runtime.pipe import WorkerPipe
 from localworld.workers.workflow.large_results import LargeResults
 from localworld.workers.workflow.specs import describe_workflow
 
 
 class WorkflowWorker:
-    def __init__(self, link: Link, runners: Runners) -> None:
-        self._link = link
+    def __init__(self, pipe: WorkerPipe, runners: Runners) -> None:
+        self._pipe = pipe
         self._runners = runners
         self._replayer = Replayer(runners)
         self._large = LargeResults()
@@ -35,7 +35,7 @@ class WorkflowWorker:
 
     def serve(self, flush: Callable[[], object]) -> None:
         while True:
-            message = self._link.receive()
+            message = self._pipe.receive()
             answer: object
             if message["op"] == "activate":
                 if "sent_ahead" in message:
@@ -53,7 +53,7 @@ class WorkflowWorker:
                     self._replayer.evict(run_id)
                 continue
             flush()
-            self._link.send(cast(Message, answer))
+            self._pipe.send(cast(Message, answer))
 
     def awaiting(self) -> str:
         return ""

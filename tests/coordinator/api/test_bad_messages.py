@@ -18,12 +18,12 @@ APP = """
 import gc
 
 import localworld as lw
-from localworld.workers.runtime.link import Link
+from localworld.workers.runtime.pipe import WorkerPipe
 
 
 @lw.step(retries=0)
 def scribble(data: bytes):
-    next(one for one in gc.get_objects() if type(one) is Link)._pipe.socket.sendall(data)
+    next(one for one in gc.get_objects() if type(one) is WorkerPipe)._frames.socket.sendall(data)
 
 
 @lw.workflow

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from localworld.workers.launch.output import LONGEST_LINE, Lines, split_lines
+from localworld.workers.launch.output import LONGEST_LINE, LineBuffer, split_lines
 
 APP = """
 runners = Runners()
@@ -58,7 +58,7 @@ def test_log_records_arrive_once_with_their_task(rig, arguments):
 def test_lines_are_bounded_however_they_arrive(size):
     text = "a" * (2 * LONGEST_LINE) + "\n\n" + "b" * (LONGEST_LINE + 1)
     found = []
-    lines = Lines(lambda whole: found.extend(split_lines(whole)))
+    lines = LineBuffer(lambda whole: found.extend(split_lines(whole)))
     for start in range(0, len(text), size):
         lines.feed(text[start : start + size])
     lines.flush()

@@ -196,6 +196,7 @@ from localworld.workers.protocol import Role
 
 class Listener:
     def on_message(self, worker, message): pass
+    def on_output(self, worker, lines): pass
 
 lock = os.open("second.lock", os.O_CREAT | os.O_RDWR)
 fcntl.flock(lock, fcntl.LOCK_EX)

@@ -1,16 +1,16 @@
-"""One audit hook for all who listen, since each hook slows every audited call, even `id`."""
+"""One audit hook for all listeners, since each hook slows every audited call, even `id`."""
 
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-Listener = Callable[[str, tuple[Any, ...]], None]
+AuditListener = Callable[[str, tuple[Any, ...]], None]
 
-_listeners: dict[str, list[Listener]] = {}
+_listeners: dict[str, list[AuditListener]] = {}
 
 
-def listen(events: Iterable[str], listener: Listener) -> None:
-    """It is called before the event takes effect, for the rest of the process's life."""
+def listen(events: Iterable[str], listener: AuditListener) -> None:
+    """The listener is called before the event takes effect, for the rest of the process's life."""
     if not _listeners:
         sys.addaudithook(_hook)
     for event in events:

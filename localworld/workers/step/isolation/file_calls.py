@@ -12,7 +12,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from localworld.workers.step.isolation.audit import Listener
+from localworld.workers.step.isolation.audit import AuditListener
 
 _TWO_PATHS = ("rename", "replace", "link", "symlink")
 _ONE_PATH = ("mkdir", "rmdir", "remove", "unlink", "truncate", "ftruncate", "utime", "mkfifo")
@@ -20,7 +20,7 @@ _ATTRIBUTES = ("chmod", "fchmod", "chown", "fchown", "lchown", "setxattr", "remo
 
 
 class _Reported:
-    """Like the builtin, it is never bound as a method, pickles, and is in `os.supports_*`."""
+    """Wraps a builtin. Like one, it is not bound as a method, pickles and is in `os.supports_*`."""
 
     def __init__(self, holder: Any, name: str, report: Callable[..., None]) -> None:
         self._call, self._name, self._report = getattr(holder, name), name, report
@@ -42,7 +42,7 @@ class _Reported:
         return self._name
 
 
-def report_to(on_change: Listener, on_map: Listener) -> None:
+def report_to(on_change: AuditListener, on_map: AuditListener) -> None:
     """Call it before the app is imported, which may bind these functions to names of its own."""
 
     def on_path(path: object = None, *_: object, **__: object) -> None:

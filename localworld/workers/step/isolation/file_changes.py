@@ -13,8 +13,9 @@ from typing import Any
 from localworld import system
 from localworld.sdk import in_step
 from localworld.system import process_tree
-from localworld.workers.runtime.link import sendable
+from localworld.workers.runtime.pipe import sendable
 from localworld.workers.step.isolation import audit, file_calls
+from localworld.workers.step.orphans import has_children
 
 _MOST_PATHS = 256
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -32,7 +33,7 @@ _own_io: int | None = None  # kept open in a worker process
 
 class FileChanges:
     def __init__(self, *, inherited: bool) -> None:
-        """`inherited`: it may rely on files that an earlier execution left unsynced."""
+        """`inherited`: the attempt may rely on files that an earlier execution left unsynced."""
         _listen()
         self._changed = inherited
         self._paths: set[str] = set()
@@ -125,7 +126,7 @@ def _has_writable_maps() -> bool:
 def _read_counters() -> object:
     """Equal readings mean that nothing was written in between, and no subprocess did anything."""
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
-    children = process_tree.descendants_of(os.getpid()) if _has_children() else []
+    children = process_tree.descendants_of(os.getpid()) if has_children() else []
     if not _COUNTS_WRITES:
         own = resource.getrusage(resource.RUSAGE_SELF).ru_oublock
         return object() if children else (own, reaped)
@@ -135,14 +136,6 @@ def _read_counters() -> object:
         return int(words[3]) - _printed_bytes, words[11], reaped, list(map(_io_of, children))
     except (OSError, IndexError):
         return object()
-
-
-def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except (ChildProcessError, AttributeError):  # macOS has it from Python 3.13
-        return False
-    return True
 
 
 def _io_of(pid: int | str) -> bytes:

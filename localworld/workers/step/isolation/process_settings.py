@@ -1,4 +1,4 @@
-"""The settings of a process that a step can change for all who come after it."""
+"""The settings of a process that a step can change for the steps that follow it."""
 
 import _signal  # type: ignore[import-not-found]  # without the enums, which cost 50 times as much
 import ctypes
@@ -34,11 +34,11 @@ class Setting:
     read: Callable[[], Any]  # after every step, so it has to be quick
     write: Callable[[Any], object] | None  # None if only a new process has the old value
     importable: bool = True  # what a module does to it on import can stay for other steps
-    harmless: bool = False  # to a step that runs at the same time
+    harmless: bool = False  # a change cannot harm a step that runs at the same time
 
 
 def settings() -> list[Setting]:
-    """In the order in which to restore them. Holds the working directory and descriptors 0 to 2."""
+    """The settings in the order of restoring. Keeps the working directory and fds 0 to 2 open."""
     root, environ, native = logging.getLogger(), os.environ, _NativeEnvironment()
     found = [
         Setting(sys.gettrace, sys.settrace),
@@ -77,7 +77,7 @@ def settings() -> list[Setting]:
         Setting(sys.get_int_max_str_digits, sys.set_int_max_str_digits),
         Setting(gc.isenabled, lambda on: gc.enable() if on else gc.disable(), harmless=True),
         Setting(gc.get_threshold, lambda counts: gc.set_threshold(*counts), harmless=True),
-        # It remembers the TMPDIR of the step that asked first.
+        # tempfile remembers the TMPDIR of the step that asked first.
         Setting(
             lambda: getattr(sys.modules.get("tempfile"), "tempdir", None),
             lambda folder: setattr(sys.modules["tempfile"], "tempdir", folder),
@@ -119,7 +119,7 @@ def _list(holder: object, name: str) -> Setting:
 
 
 def _timer(which: int) -> Setting:
-    """Only its period, since the time that is left always differs. None if it is off."""
+    """Only the timer's period, since the time that is left always differs. None if it is off."""
 
     def read() -> float | None:
         left, period = signal.getitimer(which)
@@ -165,7 +165,7 @@ def _descriptor(fd: int) -> Setting:
 
 
 def _stream(stream: Any) -> Setting:
-    """One that is closed cannot be restored, since handlers and libraries hold that very object."""
+    """A closed stream cannot be restored, since handlers and libraries hold that very object."""
 
     def write(value: tuple[Any, ...]) -> None:
         stream.reconfigure(encoding=value[1], errors=value[2], line_buffering=value[3])

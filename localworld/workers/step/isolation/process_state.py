@@ -19,11 +19,11 @@ class ProcessState:
         self._readers = [setting.read for setting in self._settings]
         self._wanted = self._read()
         self._spoiled = False
-        self._importing: set[int] = set()  # threads
+        self._importing: set[int] = set()  # the threads that are inside an import
         self._watch_imports()
 
     def restore(self) -> bool:
-        """False if that takes a new process."""
+        """Undo what steps have changed. False if only a new process would be clean."""
         try:
             if self._read() == self._wanted:
                 return not self._spoiled
@@ -44,7 +44,7 @@ class ProcessState:
 
     @contextmanager
     def keeping(self) -> Iterator[None]:
-        """What changes meanwhile stays."""
+        """Changes made inside this block become part of the state that is restored."""
         before = self._try_read()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Sees a step's changes to a process that it shares, where no snapshot tells whose they are."""
+"""Catches a step's changes to a shared process, where no snapshot can tell who made them."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ def before_changes(then: Callable[[in_step.Attempt, str], None]) -> None:
 
 
 def undo_changes() -> None:
-    """For the user's own process, in which the user's other threads keep what they change."""
+    """With `workers=0`: undo only the changes of steps, not those of the user's other threads."""
     audit.listen(_EVENTS, _plan_undo)
 
 

@@ -13,29 +13,29 @@ class Stopped(SystemExit):
     """Raised in a worker that must stop. asyncio lets only this kind through its callbacks."""
 
 
-class Link:
+class WorkerPipe:
     """Any thread may send or wait. Whichever waits first reads for all of them."""
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(True)
-        self._pipe = Pipe(sock)
+        self._frames = Pipe(sock)
         self._parser = Parser()
-        self._turn = threading.RLock()
-        self._lock = threading.RLock()  # of `_news`, and cheaper to take directly
-        self._news = threading.Condition(self._lock)
+        self._send_lock = threading.RLock()
+        self._lock = threading.RLock()  # the lock of `_changed`, cheaper to take directly
+        self._changed = threading.Condition(self._lock)
         self._reading = False
         self._inbox: deque[Message] = deque()
         self._ask_ids = itertools.count(1)
         self._on_answer: dict[int, Callable[[Message], object]] = {}
-        # Set on a stop, which may have cut a frame short and must not pass for the code's own
-        # failure, and in a forked child.
-        self.cut = False
+        # Nothing more may be sent. Set in a forked child, and by a stop, which may have cut a
+        # frame short and must not be reported as the step's own failure.
+        self.cut_off = False
 
     def send(self, message: Message) -> None:
-        if self.cut:
+        if self.cut_off:
             raise Stopped
-        with self._turn:
-            self._pipe.send(message)
+        with self._send_lock:
+            self._frames.send(message)
 
     def ask(self, question: Message, on_answer: Callable[[Message], object]) -> None:
         """`on_answer` is called later, inside some thread's `wait`, `poll` or `receive`."""
@@ -44,7 +44,7 @@ class Link:
         self.send(question | {"op": "ask", "id": id})
 
     def receive(self) -> Message:
-        """The next message but for answers. Raises `ConnectionError` once there are no more."""
+        """The next message that is not an answer. Raises `ConnectionError` at the end."""
         self.wait(self._inbox.__len__)
         return self._inbox.popleft()
 
@@ -52,7 +52,7 @@ class Link:
         while True:
             with self._lock:
                 if self._reading:
-                    self._news.wait_for(lambda: done() or not self._reading)
+                    self._changed.wait_for(lambda: done() or not self._reading)
                 if done():
                     return
                 self._reading = True
@@ -68,7 +68,7 @@ class Link:
 
     def _read(self, flags: int) -> None:
         try:
-            data = self._pipe.socket.recv(READ_BYTES, flags)
+            data = self._frames.socket.recv(READ_BYTES, flags)
             if not data:
                 raise ConnectionResetError("the coordinator closed the connection")
             for message in self._parser.feed(data):
@@ -81,7 +81,7 @@ class Link:
         finally:
             with self._lock:
                 self._reading = False
-                self._news.notify_all()
+                self._changed.notify_all()
 
 
 def sendable(text: str) -> str:

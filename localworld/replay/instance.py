@@ -1,6 +1,6 @@
 """One run in memory: its workflow's code, advanced by one event at a time."""
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import Context
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,24 +12,24 @@ from localworld import codec
 from localworld.codec.typecheck.arguments import by_name, spread
 from localworld.codec.typecheck.conform import conform_arguments
 from localworld.errors import InvalidInput, UndecodableValue
-from localworld.model.events import WAKING, HookCreated, StepCreated
+from localworld.model.events import WAKING
 from localworld.model.names import check_attributes
 from localworld.replay.calls import Calls
-from localworld.replay.children import Children, Detached
+from localworld.replay.children import ChildRuns
 from localworld.replay.commands import Command, Commands, Fields
 from localworld.replay.ending import Ending
-from localworld.replay.hooks import Convert, Hooks, Inbox
+from localworld.replay.hooks import HookClaims
 from localworld.replay.patches import Patches
 from localworld.replay.rollbacks import Rollbacks
 from localworld.replay.stalls import RULES, Divergence, Stall, likely_cause
-from localworld.replay.steps import Steps
+from localworld.replay.steps import StepCalls
 from localworld.replay.timers import DurableLoop
 from localworld.sdk.context import RunInfo, current_run_info
 from localworld.sdk.definitions import Workflow
 
 
-class Execution:
-    """The `Engine` of a run. Each waking event has a handler."""
+class WorkflowInstance:
+    """The `Engine` that a run's code calls. Each event that wakes the code has a handler here."""
 
     def __init__(self, run_id: str, workflow: Workflow[..., Any], created: Fields) -> None:
         self.run_id = run_id
@@ -38,15 +38,24 @@ class Execution:
         self.commands = Commands()
         self.loop = DurableLoop(self, self.commands)  # type: ignore[abstract]
         self.patches = Patches(self.commands)
-        self.hooks = Hooks(self.commands, self.patches)
+        self.hooks = HookClaims(self.commands, self.patches)
         self._input: bytes = created["payload"]
         self._started: Mapping[str, Any] = {}
         self._attributes: set[str] = set(self.created.get("attributes", ()))
         calls = Calls(self.loop, self.commands)
-        self._steps = Steps(calls)
-        self.children = Children(calls, self.commands)
+        self._steps = StepCalls(calls)
+        self.children = ChildRuns(calls, self.commands)
         self._rollbacks = Rollbacks(self._steps, self.commands)
         self._ending = Ending(calls, self.commands, self.hooks, self._rollbacks)
+        # The parts of `Engine` that one of these provides as it is.
+        self.call_step = self._steps.call
+        self.sleep_until = self.loop.sleep_until
+        self.call_child = self.children.call
+        self.start_child = self.children.start
+        self.claim = self.hooks.claim
+        self.add_rollback = self._rollbacks.add
+        self.patched = self.patches.patched
+        self.deprecate_patch = self.patches.deprecate
         self._handlers: dict[str, Callable[[Fields], None]] = {
             "run_started": self._on_started,
             "run_cancel_requested": self._on_cancel_requested,
@@ -105,7 +114,7 @@ class Execution:
         self._input = b""
         started_at = datetime.fromtimestamp(self.loop.now, UTC)
         info = RunInfo(self.created.get("origin", self.run_id), self.workflow.name, started_at)
-        context = Context()  # empty, so that nothing of the worker's can sway the code
+        context = Context()  # empty, so that no context variable of the worker's affects the code
         context.run(current_run_info.set, info)
         self._ending.main = self.loop.create_task(self._run(args, kwargs), context=context)
 
@@ -115,7 +124,7 @@ class Execution:
             output = codec.encode(result, f"the result of workflow {self.workflow.name}")
         except BaseException as error:
             if self.commands.sealed:
-                raise  # it is being dropped
+                raise  # the run is being dropped from memory
             self._ending.raised(error)
         else:
             if not self.commands.sealed:
@@ -135,12 +144,6 @@ class Execution:
     def uuid(self) -> UUID:
         return UUID(int=self._uuid_bits.getrandbits(128), version=4)
 
-    def call_step(self, data: StepCreated, input: bytes) -> Coroutine[Any, Any, Any]:
-        return self._steps.call(data, input)
-
-    async def sleep_until(self, until: float) -> None:
-        await self.loop.sleep_until(until)
-
     def encode_input(
         self, workflow: Workflow[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> bytes:
@@ -149,32 +152,12 @@ class Execution:
             named = conform_arguments(workflow.fn, named)
         return codec.encode(named, f"the input of workflow {workflow.name}", wrapped=True)
 
-    def call_child(self, workflow: str, input: bytes) -> Coroutine[Any, Any, Any]:
-        return self.children.call(workflow, input)
-
-    async def start_child(self, workflow: str, input: bytes, id: str | None) -> Detached:
-        return await self.children.start(workflow, input, id)
-
-    async def claim(
-        self, data: HookCreated, payload: bytes | None, convert: Convert | None
-    ) -> Inbox:
-        return await self.hooks.claim(data, payload, convert)
-
-    def add_rollback(self, data: StepCreated, input: bytes) -> None:
-        self._rollbacks.add(data, input)
-
     def set_attributes(self, attributes: dict[str, str | None]) -> None:
         deleted = {name for name, value in attributes.items() if value is None}
         names = (self._attributes | attributes.keys()) - deleted
         check_attributes(dict.fromkeys(names))  # the limit holds over all calls
         self._attributes = names
         self.commands.issue(Command("attr_set", {"attributes": attributes}))
-
-    def patched(self, name: str) -> bool:
-        return self.patches.patched(name)
-
-    def deprecate_patch(self, name: str) -> None:
-        self.patches.deprecate(name)
 
     def continue_as_new(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> NoReturn:
         self._ending.continue_as_new(self.encode_input(self.workflow, args, kwargs))
