@@ -102,3 +102,14 @@ def test_the_index_lists_every_page():
 def test_the_reference_has_every_public_name():
     code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/reference/python.md").read_text()))
     assert set(lw.__all__) - set(re.findall(r"\w+", code)) == set()
+
+
+def test_the_paths_in_the_architecture_page_exist():
+    """A table headed "In `folder/`" names paths in that folder. Others are from the root."""
+    paths = []
+    for paragraph in prose(ROOT / "docs/internals/architecture.md").split("\n\n"):
+        header = re.match(r"\| In `(\S+/)`", paragraph)
+        folder, text = (header[1], paragraph[header.end() :]) if header else ("", paragraph)
+        paths += [folder + path for path in re.findall(r"`([\w./*]+(?:/|\.py))`", text)]
+    assert "localworld/coordinator/loop.py" in paths
+    assert [path for path in paths if not any(ROOT.glob(path))] == []
