@@ -103,7 +103,7 @@ class Parts:
 
         self.workflow_workers = workers = WorkflowWorkers(records, reactor, pool, link)
         pool.on_workflow_worker = workers.attach
-        deadlocks = Deadlocks(records, commits, locks, backend, limits)
+        deadlocks = Deadlocks(records, commits, locks, limits)
         base_url = (config.base_url or DEFAULT_BASE_URL).rstrip("/")
         recorder = CommandRecorder(records, commits, locks, payloads, base_url)
         self.activations = activations = Activations(

@@ -274,6 +274,7 @@ DATA: dict[str, Any] = {
     "hook_disposed": Nothing,
     "hook_taken": HookHeld,
     "child_created": ChildCreated,
+    "child_awaited": Nothing,
     "child_started": Inheritable,
     "child_completed": Inheritable,
     "child_failed": ChildFailed,

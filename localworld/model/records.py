@@ -131,6 +131,7 @@ class Child(OfRun):
     detached: bool
     started: bool = False
     ended_at: float | None = None
+    awaited: bool = field(default=False, metadata=OPTIONAL)  # a detached one, under some limit
 
 
 @frozen

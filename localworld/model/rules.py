@@ -340,6 +340,11 @@ def _child_created(run: Run, _: None, event: Event) -> Outcome:
     return {**counts, "waiting": _waiting(run, "child", 1)}, child
 
 
+@_rule("child_awaited")
+def _child_awaited(run: Run, child: Child, event: Event) -> Outcome:
+    return {}, evolve(child, awaited=True)
+
+
 @_rule("child_started")
 def _child_started(run: Run, child: Child, event: Event) -> Outcome:
     _require(not child.started and child.ended_at is None, event, "it has started already")

@@ -7,6 +7,7 @@ from typing import Any
 from localworld.replay import interpreter
 from localworld.replay.commands import Fields
 from localworld.replay.instance import WorkflowInstance
+from localworld.replay.spin_guard import SpinGuard
 from localworld.replay.stalls import Stall
 from localworld.sdk.definitions import Runners
 
@@ -35,6 +36,16 @@ class Replayer:
         )
 
     def activate(self, message: Mapping[str, Any]) -> Any:
+        if not message.get("guarded"):
+            return self._activate(message)
+        guard = SpinGuard(lambda: self._current)
+        with guard:
+            reply = self._activate(message)
+            if guard.fired:
+                self.evict(message["run_id"])
+        return reply | {"commands": [], "interrupted": True} if guard.fired else reply
+
+    def _activate(self, message: Mapping[str, Any]) -> Any:
         run_id = message["run_id"]
         reply = {
             "op": "activated",

@@ -115,6 +115,7 @@ class Activate(TypedDict):
     commands: int  # how many the whole log holds, events not yet sent included
     patches: list[str]  # likewise
     partial: bool  # more of the log follows, so the answer needs no commands
+    guarded: NotRequired[bool]  # interrupt code that computes for more than a moment
     sent_ahead: NotRequired[bool]  # the last event's payload came as `Piece`s
 
 
@@ -126,6 +127,7 @@ class Activated(TypedDict):
     commands: list[Event]  # the oldest that the log does not have yet, at most 1,000
     more: bool  # there are further ones
     stall: NotRequired[str]  # why the run cannot go on; the cached state is gone
+    interrupted: NotRequired[bool]  # by the guard; the cached state is gone
     consumed: NotRequired[dict[str, int]]  # by hook, how many payloads the code has taken by now
     awaited: NotRequired[list[str]]  # detached children whose results it has begun to wait for
 

@@ -62,4 +62,8 @@ def test_the_seeds_reach_every_event_that_replay_sees():
     reached = {event.type for seed in SEEDS for event in play(seed).log}
     coordinators = {"run_stalled", "run_resumed", "run_watched", "run_retried", "run_relinked"}
     attempts = {"step_retrying", "step_interrupted"}
-    assert DATA.keys() - reached == coordinators | attempts | {"run_continued", "hook_consumed"}
+    assert DATA.keys() - reached == coordinators | attempts | {
+        "run_continued",
+        "hook_consumed",
+        "child_awaited",
+    }

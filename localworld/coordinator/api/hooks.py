@@ -36,6 +36,8 @@ class HookOperations:
         token = self._records.get(Token, check_name("a token", name))
         run = self._records.run(token.run_id) if token else None
         hook = self._records.get(Hook, token.hook_id) if token else None
+        if not (run and run.live) and self._records.get(Token, name) != token:
+            return self._live_hook(name)  # another host has handed it on between these reads
         if not (token and run and hook):
             raise HookNotFound(f"no hook holds the token {name!r}")
         if not run.live:

@@ -45,6 +45,10 @@ class RecordCache:
             return cast("R", step)
         return self._backend.get(kind, *key)
 
+    def stored(self, kind: type[R], run_id: str) -> list[R]:
+        """All of the run's records of this kind, without those that are only staged."""
+        return self._backend.scan(kind, run_id)[0]
+
     def events(self, run_id: str, first_slot: int, last_slot: int) -> list[Event]:
         """Large payloads are not read."""
         staged = self._events.get(run_id, [])

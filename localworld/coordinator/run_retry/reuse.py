@@ -36,6 +36,7 @@ from localworld.model.records import (
     Child,
     Delivery,
     DeliveryKind,
+    QueuedWrite,
     Run,
     RunStatus,
     Token,
@@ -207,6 +208,9 @@ class Reuse:
                 # Staged ahead of the step: if that is never recorded, nothing reads this.
                 with self._commits.transaction(self._run_id) as txn:
                     txn.put(evolve(saved, run_id=self._run_id))
+                    for write in self._records.stored(QueuedWrite, run.id):
+                        if write.step_id == step_id:
+                            txn.put(evolve(write, run_id=self._run_id))
                 return
 
     def _held_by_earlier_run(self, token: str) -> bool:

@@ -31,7 +31,7 @@ from localworld.errors import LocalWorldError
 from localworld.ipc.frames import Message
 from localworld.model.events import Event
 from localworld.model.records import Delivery, Run, RunStatus
-from localworld.workers.protocol import Exit
+from localworld.workers.protocol import Exit, Role
 
 AT_ONCE = 32
 _MAX_ATTEMPTS = 3
@@ -58,7 +58,7 @@ class Activations:
         self._arrivals = itertools.count(0, -1)
         self._gathering: dict[str, Promise[None]] = {}  # by run, the end of its wait
         self._cancelling: set[str] = set()  # their steps go on starting until the workflow hears
-        self._in_quarantine: dict[WorkflowWorkerState, str] = {}  # the run that each was given last
+        self._occupied: set[WorkflowWorkerState] = set()  # an extra one takes one run at a time
         self.active: dict[str, Task] = {}
 
     def start_due(self, busy: Container[str], *, only_live: bool = False) -> None:
@@ -95,9 +95,11 @@ class Activations:
             if not self._workers.quarantine.in_force:
                 while delivery := self._queue.take(worker.role):
                     self._queue.put_back(delivery.id)
-            free = worker.ready and self._in_quarantine.get(worker) not in self.active
-            if free and (delivery := self._queue.take(worker.role)):
-                self._in_quarantine[worker] = delivery.run_id
+            if (
+                worker.ready
+                and worker not in self._occupied
+                and (delivery := self._queue.take(worker.role))
+            ):
                 self._begin(delivery, worker)
         self._workers.retire_unneeded()
 
@@ -105,6 +107,7 @@ class Activations:
         if delivery.run_id in self.active:  # a crash can leave two, one of them finished
             self._queue.put_back(delivery.id, backoff(1))
         else:
+            self._occupied.add(worker)
             self.active[delivery.run_id] = self._tasks.spawn(self._deliver(delivery, worker))
 
     def _end_gathering(self, busy: Container[str]) -> Container[str]:
@@ -126,6 +129,7 @@ class Activations:
         for task in list(self.active.values()):
             task.cancel()
         self.active.clear()
+        self._occupied.clear()
         self._workers.evict_all()
 
     async def _deliver(self, delivery: Delivery, worker: WorkflowWorkerState) -> None:
@@ -135,13 +139,14 @@ class Activations:
             except WorkerLost as lost:
                 worker.live.evict(delivery.run_id)
                 if lost.exit:
-                    self._charge(delivery, lost.exit, lost.patience)
+                    self._charge(delivery, worker.role, lost.exit, lost.patience)
             self._queue.put_back(delivery.id)
         except LocalWorldError as error:
             worker.live.evict(delivery.run_id)
             self._failures.retry(delivery, error)
         finally:
             del self.active[delivery.run_id]
+            self._occupied.discard(worker)
 
     async def _activate(self, delivery: Delivery, worker: WorkflowWorkerState) -> None:
         """One exchange with the worker. The delivery stays if there is more to say."""
@@ -291,12 +296,12 @@ class Activations:
                 return
             await self._tasks.sleep(_LOOK_SECONDS)
 
-    def _charge(self, delivery: Delivery, exit: Exit, patience: float | None) -> None:
+    def _charge(self, delivery: Delivery, role: Role, exit: Exit, patience: float | None) -> None:
         """The worker died in this run, or was stopped after `patience` seconds of it."""
         attempts = delivery.attempts + 1
         with self._commits.transaction(delivery.run_id) as txn:
             if txn.live and (patience or attempts > 1):  # one death may have come from outside
-                self._workers.quarantine.catch(txn.run_id, txn.run.workflow)
+                self._workers.quarantine.catch(txn.run, role)
             if patience:
                 if patience >= quarantine.PATIENCE_SECONDS:
                     reason = quarantine.spin_reason()

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from localworld.backends.interface import Backend
 from localworld.coordinator.commit.group_commit import GroupCommit
 from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.commit.run_locks import RunLocks
@@ -15,25 +14,27 @@ class Deadlocks:
     _records: RecordCache
     _commits: GroupCommit
     _locks: RunLocks
-    _backend: Backend
     _limits: Limits
 
     async def fail_if_stuck(self, run_id: str, child_id: str) -> bool:
         """The run awaits this child. If that would be for ever, the await gets the reason."""
         child = self._records.get(Child, run_id, child_id)
-        if not (child and self._limits.of_workflow(child.workflow) and self._holds_a_place(run_id)):
+        if not (child and (child.detached or self._limits.of_workflow(child.workflow))):
             return False
+        if not self._holds_a_place(run_id):
+            return False
+        with self._commits.transaction(run_id) as txn:
+            if txn.live and child.detached and not child.awaited:
+                txn.add("child_awaited", child_id)
         await self._commits.durable()  # children are listed from storage
-        run = self._locks.latest(child.child_run_id)
-        if run and (run.started_at or not run.live):
+        blocked = self._blocked_by(self._locks.latest(child.child_run_id), {run_id})
+        if blocked is None:
             return False
-        if not self._never_starts(child.workflow, child, set()):
-            return False
-        holder = min(self._limits.full(child.workflow))
+        holder = min(self._limits.full(blocked), default=run_id)
         message = (
-            f"the child {child.workflow} can never start: that workflow has concurrency="
-            f"{self._limits.of_workflow(child.workflow)}, and every run that fills it waits for a "
-            f"child that cannot start either, such as run {holder}. "
+            f"a run of {blocked} can never start: that workflow has concurrency="
+            f"{self._limits.of_workflow(blocked)}, and every run that fills it waits for a child "
+            f"that cannot start either, such as run {holder}. "
             "Raise the concurrency, or move the child's work to a workflow of another name"
         )
         with self._commits.transaction(run_id) as txn:
@@ -53,23 +54,21 @@ class Deadlocks:
                 seen |= above
         return False
 
-    def _never_starts(self, workflow: str, awaited: Child, assumed: set[str]) -> bool:
-        holders = [self._records.run(run_id) for run_id in self._limits.full(workflow)]
-        return bool(holders) and all(self._never_ends(run, awaited, assumed) for run in holders)
-
-    def _never_ends(self, run: Run | None, awaited: Child, assumed: set[str]) -> bool:
-        """`assumed` holds the runs on the way here: meeting one again closes a circle."""
+    def _blocked_by(self, run: Run | None, waiting: set[str]) -> str | None:
+        """The workflow whose limit keeps the run from ever ending, if those `waiting` never do."""
         if run is None or not run.live or run.cancel_requested:
-            return False
-        if run.id == awaited.run_id or run.id in assumed:
-            return True
-        assumed = assumed | {run.id}
+            return None
+        if run.id in waiting:
+            return run.workflow
+        waiting = waiting | {run.id}
         if run.started_at is None:
-            return self._never_starts(run.workflow, awaited, assumed)
-        if not run.children_awaited:
-            return False
-        return any(
-            self._never_ends(self._locks.latest(child.child_run_id), awaited, assumed)
-            for child in self._backend.scan(Child, run.id)[0]
-            if child.ended_at is None and not child.detached
-        )
+            holders = [self._records.run(run_id) for run_id in self._limits.full(run.workflow)]
+            stuck = holders and all(self._blocked_by(holder, waiting) for holder in holders)
+            return run.workflow if stuck else None
+        for child in self._records.stored(Child, run.id) if "child" in run.waiting else ():
+            awaited = child.ended_at is None and (child.awaited or not child.detached)
+            if awaited and (
+                name := self._blocked_by(self._locks.latest(child.child_run_id), waiting)
+            ):
+                return name
+        return None

@@ -29,7 +29,7 @@ class WorkflowLink:
     def __init__(self, reactor: Reactor, *, isolated: bool) -> None:
         """Only a worker in a process of its own is timed: a debugger may be holding a thread."""
         self._reactor = reactor
-        self._isolated = isolated
+        self.isolated = isolated
         self._ticking = False
         self._evicted: dict[str, None] = {}  # runs that the worker is yet to forget
         self._ended: set[object] = set()  # runs that no longer deserve the worker's time
@@ -91,7 +91,7 @@ class WorkflowLink:
                 self._send_evictions()
             self._questions.append((message, answer))
             self.member.worker.send(message)
-            if self._isolated and not self._ticking:
+            if self.isolated and not self._ticking:
                 self._ticking = True
                 self._reactor.later(_TICK_SECONDS, self._tick)
         else:

@@ -20,6 +20,7 @@ class WorkflowWorkerState:
     role: Role
     link: WorkflowLink
     live: LiveRuns
+    quarantine: Quarantine
 
     @property
     def ready(self) -> bool:
@@ -36,7 +37,12 @@ class WorkflowWorkerState:
         large = question["events"] and is_large_result(question["events"][-1])
         if large and not await send_ahead(self.link, question, cached):
             return None
+        if self.role is Role.WORKFLOW and self.quarantine.in_force and self.link.isolated:
+            question["guarded"] = True
         answer = await self.link.ask(question)
+        if "interrupted" in answer:
+            self.quarantine.suspect(run_id)
+            self.live.evict(run_id)
         return answer if cached() else None
 
 
@@ -56,7 +62,9 @@ class WorkflowWorkers:
 
     def _add(self, role: Role, link: WorkflowLink) -> WorkflowWorkerState:
         link.patience = partial(self.quarantine.patience, role)
-        self._workers[role] = WorkflowWorkerState(role, link, LiveRuns(self._records, link.evict))
+        self._workers[role] = WorkflowWorkerState(
+            role, link, LiveRuns(self._records, link.evict), self.quarantine
+        )
         return self._workers[role]
 
     def of_run(self, run_id: str, workflow: str | None) -> WorkflowWorkerState:

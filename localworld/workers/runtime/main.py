@@ -74,6 +74,7 @@ def _work(role: Role, pipe: WorkerPipe, stop_flag: int, setup: dict[str, Any]) -
     snapshot = source_snapshot.install(setup["snapshot"])
     with app.worker_import():
         runners = app.load(setup["source"])
+    snapshot.loading_app = False
     if role is Role.WORKFLOW:
         snapshot.add_neighbours()
     scope = ProcessScope(setup["pools"])

@@ -9,15 +9,17 @@ import fcntl
 import linecache
 import marshal
 import os
+import re
 import struct
 import sys
 import sysconfig
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import cache_from_source, decode_source, spec_from_file_location
 from itertools import islice
+from traceback import walk_stack
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -25,6 +27,7 @@ MOST_UNLOADED_FILES = 2000  # stored before their import; any others are stored 
 _LARGEST_UNLOADED_BYTES = 1 << 20
 _SIZES = struct.Struct("<III")  # of a record's path, source and code
 _LIBRARIES = (sysconfig.get_path("stdlib"), os.path.abspath(f"{__file__}/../../.."))
+_GENERATED = b"-"  # in place of the code: a step writes this file, so it is read from the disk
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -41,6 +44,7 @@ class SourceSnapshot:
         self._end = 0
         self._compared: dict[str, tuple[object, bool]] = {}  # by path: its stat, and if it changed
         self._thread_lock = threading.RLock()
+        self.loading_app = True
 
     def _read_index(self) -> None:
         size = os.fstat(self.fd).st_size
@@ -78,7 +82,17 @@ class SourceSnapshot:
     def holds(self, path: str) -> bool:
         with self._thread_lock:
             self._read_index()
-            return path in self._records
+            return path in self._records and not self.is_generated(path)
+
+    def is_generated(self, path: str) -> bool:
+        with self._thread_lock:
+            self._read_index()
+            return path in self._records and self._records[path].code_bytes == len(_GENERATED)
+
+    def note_generated(self, path: str) -> None:
+        with self._locked():
+            if not self.is_generated(path):
+                self._append(path, b"", _GENERATED)
 
     def code(self, path: str, name: str) -> CodeType:
         with self._locked():
@@ -100,7 +114,10 @@ class SourceSnapshot:
         """Store the modules beside the imported ones, which a step may import much later."""
         with self._locked():
             folders = dict.fromkeys(_import_root(path) for path in self._records)
-            found = (path for folder in folders for path in _modules_in(folder))
+            sources = b"\n".join(map(self._source, self._records.values()))
+            lines = b" ".join(re.findall(rb"(?m)^\s*(?:from|import) .*", sources))
+            named = set(re.findall(r"\w+", lines.decode(errors="replace")))
+            found = (path for folder in folders for path in _modules_in(folder, named))
             for path in islice(found, MOST_UNLOADED_FILES):
                 with suppress(OSError):
                     new = path not in self._records
@@ -110,7 +127,7 @@ class SourceSnapshot:
     def changed_files(self) -> list[str]:
         """The imported modules that are no longer on disk as they were."""
         self._read_index()
-        imported = [path for path, record in self._records.items() if record.code_bytes]
+        imported = [path for path, record in self._records.items() if record.code_bytes > 1]
         return sorted(filter(self._has_changed, imported))
 
     def _has_changed(self, path: str) -> bool:
@@ -153,9 +170,14 @@ def _import_root(path: str) -> str:
     return folder
 
 
-def _modules_in(root: str) -> Iterator[str]:
+def _modules_in(root: str, named: set[str]) -> Iterator[str]:
+    """A folder that is no package, and that no import has `named`, may be full of data files."""
     for folder, below, files in os.walk(root):
-        below[:] = [name for name in below if os.path.isfile(f"{folder}/{name}/__init__.py")]
+        below[:] = [
+            name
+            for name in below
+            if name in named or os.path.isfile(f"{folder}/{name}/__init__.py")
+        ]
         paths = (os.path.join(folder, name) for name in files if name.endswith(".py"))
         yield from filter(_is_the_apps, paths)
 
@@ -181,7 +203,7 @@ def exists(path: str) -> bool:
 
 
 class _Finder:
-    """The last import finder: finds a module whose file has been renamed or deleted since."""
+    """Finds a module where it was, even if its file has been moved or deleted since."""
 
     def __init__(self, snapshot: SourceSnapshot) -> None:
         self._snapshot = snapshot
@@ -189,12 +211,27 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        for folder in path or sys.path:
+        folders = list(path or sys.path)
+        for position, folder in enumerate(folders):
             stem = os.path.abspath(os.path.join(folder, name.rpartition(".")[2]))
             for file in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
                 if self._snapshot.holds(file):
-                    return spec_from_file_location(name, file)
+                    earlier = PathFinder.find_spec(name, folders[:position])
+                    return (
+                        None if earlier and earlier.origin else spec_from_file_location(name, file)
+                    )
         return None
+
+
+def _callers(count: int) -> list[str]:
+    frames = walk_stack(sys._getframe(1))
+    return [frame.f_code.co_name for frame, _ in islice(frames, count)]
+
+
+def on_file_changed(path: object) -> None:
+    """By a step."""
+    if _installed and isinstance(path, str | os.PathLike) and str(path).endswith(".py"):
+        _installed.note_generated(os.path.abspath(path))
 
 
 def install(fd: int) -> SourceSnapshot:
@@ -205,9 +242,13 @@ def install(fd: int) -> SourceSnapshot:
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = os.path.abspath(loader.path)
         # A subclass, such as a type checker's, compiles in a way of its own.
-        if type(loader) is SourceFileLoader and _is_the_apps(path):
+        if type(loader) is not SourceFileLoader or not _is_the_apps(path):
+            return _get_code(loader, name)
+        # Code that loads a file by its path, or reloads a module, asks for what is on disk.
+        imported = "_load_unlocked" in _callers(4)
+        if (imported or snapshot.loading_app) and not snapshot.is_generated(path):
             return snapshot.code(path, name)
-        return _get_code(loader, name)
+        return compile(_read(path), path, "exec", dont_inherit=True)
 
     def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
         _exec_module(loader, module)
@@ -215,7 +256,7 @@ def install(fd: int) -> SourceSnapshot:
 
     SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
     SourceFileLoader.exec_module = exec_module  # type: ignore[assignment,method-assign]
-    sys.meta_path.append(_Finder(snapshot))
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(snapshot))
     for module in list(sys.modules.values()):
         _pass_to_spawned(module, fd)
     os.register_at_fork(after_in_child=snapshot.after_fork)
@@ -252,7 +293,7 @@ def _in_spawned(path: str) -> None:
         return vars(runpy)["_run_module_code"](code_of(script), None, run_name, None, "", script)
 
     if os.path.exists(path):  # on Linux
-        install(os.open(path, os.O_RDWR))
+        install(os.open(path, os.O_RDWR)).loading_app = False
         run_path = runpy.run_path
         runpy.run_path = lambda path_name, init_globals=None, run_name=None: (
             run_script(str(path_name), run_name)

@@ -44,6 +44,8 @@ async def own_child(how: str):
         await own_child("leaf")
     elif how == "through":
         await go_between()
+    elif how == "result through":
+        await (await lw.start(go_between)).result()
     elif how != "leaf":
         child = await lw.start(own_child, "leaf")
         return await child.result() if how == "result" else child.id

@@ -21,7 +21,7 @@ def test_arguments_are_checked_and_converted_inside_a_workflow_too(client, how):
     assert converted == (4, (3, 4))
 
 
-@pytest.mark.parametrize("how", ["await", "through", "result"])
+@pytest.mark.parametrize("how", ["await", "through", "result", "result through"])
 def test_awaiting_a_child_that_can_never_start_names_the_limit(client, how):
     with pytest.raises(lw.RunFailed, match=r"can never start.*concurrency=1"):
         client.start(flows.own_child, how).result(PATIENCE)

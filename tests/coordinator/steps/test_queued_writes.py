@@ -61,3 +61,15 @@ def test_a_kill_loses_neither_the_checkpoint_nor_the_chunks_before_it(project, c
     server.stop()
     assert not list(project.dir.glob("queued-writes/*/*"))
     assert project.cli("verify").returncode == 0
+
+
+def test_a_retry_that_takes_the_checkpoint_takes_the_chunks_too(project):
+    project.serve()
+    run = project.connect().start("both")
+    eventually(lambda: lines(project.path / "saved"))
+    run.cancel(force=True)
+    eventually(lambda: not project.json("status", "--json")["workers"][-1]["steps"])
+    (project.path / "finish").touch()
+    retry = run.retry()
+    assert retry.result(PATIENCE) == 3
+    assert list(retry.stream("log")) == [0, 1, 2, "last"]

@@ -6,6 +6,7 @@ from tests.harness import PATIENCE, eventually
 
 APP = """
     import os
+    import time
 
     import localworld as lw
 
@@ -16,10 +17,15 @@ APP = """
         return os.getpid()
 
     @lw.workflow
+    async def sleeps(really: bool):
+        time.sleep(really * 1000)  # which uses no CPU, and so is not interrupted
+        return os.getpid()
+
+    @lw.workflow
     async def healthy():
         return os.getpid()
 
-    runners = lw.Runners(spins, healthy)
+    runners = lw.Runners(spins, sleeps, healthy)
 """
 
 
@@ -39,7 +45,7 @@ def test_healthy_runs_pass_twenty_spinning_ones_also_after_a_reload_and_a_restar
         """Each of the twenty would now hold a worker for longer than this test may take."""
         client = lw.Client(world)
         assert client.start("healthy").result(PATIENCE) == roles(world)["workflow"]
-        assert client.start("spins", False).result(PATIENCE) != roles(world)["workflow"]
+        assert client.start("spins", False).result(PATIENCE) == roles(world)["workflow"]
 
     with open_world() as world:
         monkeypatch.setattr(quarantine, "PATIENCE_SECONDS", 2)
@@ -49,7 +55,11 @@ def test_healthy_runs_pass_twenty_spinning_ones_also_after_a_reload_and_a_restar
             run.wake()
         eventually(lambda: spinning[0].status() == "stalled")
         monkeypatch.setattr(quarantine, "PATIENCE_SECONDS", 1000)
+        usual = eventually(lambda: roles(world).get("workflow"))
         assert_not_held_up(world)
+        assert roles(world)["workflow"] == usual  # the other nineteen have not cost it its life
+        spinning += [client.start("sleeps", True) for _ in range(5)]
+        assert client.start("sleeps", False).result(PATIENCE) != roles(world)["workflow"]
         world.request("world.reload", {}).result()
         assert_not_held_up(world)
 

@@ -81,3 +81,43 @@ def test_the_pools_of_a_step_run_the_first_version_too(project, how):
     project.serve()
     write(project, "two")
     assert project.connect().start("ask", how, 1).result(PATIENCE) == {"one"}
+
+
+GENERATING = """
+    import importlib
+    from importlib import util
+    from pathlib import Path
+
+    import localworld as lw
+
+    @lw.step(retries=0)
+    def generate(number):
+        Path("model.py").write_text(f"N = {number}")
+        spec = util.spec_from_file_location("config", "config.py")
+        spec.loader.exec_module(config := util.module_from_spec(spec))
+        from moved import VERSION
+        from space import far
+
+        return importlib.import_module("model").N, config.N, far.VERSION, VERSION
+
+    @lw.workflow
+    async def build(number):
+        return await generate(number)
+
+    runners = lw.Runners(build)
+"""
+
+
+def test_generated_and_explicitly_loaded_files_are_read_from_the_disk(project):
+    project.write(GENERATING)
+    project.write("N = 0", "model.py")
+    for name in ("space/far.py", "moved.py"):
+        project.write("VERSION = 'one'", name)
+    project.serve("--max-worker-steps", 1)
+    (project.path / "moved.py").unlink()
+    for name in ("space/far.py", "moved/__init__.py"):
+        project.write("VERSION = 'two'", name)
+    for number in (1, 2):
+        project.write(f"N = {number}", "config.py")
+        result = project.connect().start("build", number).result(PATIENCE)
+        assert result == (number, number, "one", "one")

@@ -13,6 +13,7 @@ from typing import Any
 from localworld import system
 from localworld.sdk import in_step
 from localworld.system import process_tree
+from localworld.workers.runtime import source_snapshot
 from localworld.workers.runtime.pipe import sendable
 from localworld.workers.step.isolation import audit, file_calls
 from localworld.workers.step.orphans import has_children
@@ -95,6 +96,8 @@ def _on_change(event: str, arguments: tuple[Any, ...]) -> None:
         is_device = isinstance(path, str) and path.startswith(("/dev/", "/proc/"))
         if not flags & _WRITING or is_device or isinstance(path, int):
             return
+    if in_step.running and event not in _ATTRIBUTES:
+        source_snapshot.on_file_changed(arguments[event in _TWO_PATHS])
     if attempt := in_step.current_attempt.get():
         if attempt.files:
             for path in arguments[: 1 + (event in _TWO_PATHS)]:
