@@ -36,7 +36,7 @@ def run_info() -> RunInfo:
     return info
 
 
-class HookInbox(Protocol):
+class PayloadSource(Protocol):
     """The engine's side of a hook."""
 
     token: str
@@ -81,7 +81,7 @@ class Engine(Protocol):
 
     async def claim(
         self, data: HookCreated, payload: bytes | None, convert: Callable[[Any], Any] | None
-    ) -> HookInbox: ...
+    ) -> PayloadSource: ...
 
     def add_rollback(self, data: StepCreated, input: bytes) -> None: ...
 

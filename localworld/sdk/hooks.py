@@ -11,7 +11,7 @@ from localworld import codec
 from localworld.errors import InvalidInput, UsageError
 from localworld.model import events
 from localworld.model.names import check_name
-from localworld.sdk.context import HookInbox, require_engine
+from localworld.sdk.context import PayloadSource, require_engine
 from localworld.sdk.messages import (
     HTTP_TOKEN,
     Response,
@@ -29,7 +29,7 @@ _TOKEN_BYTES = 20
 class Hook(Generic[T]):
     """A claimed token and the payloads sent to it. `async for` ends when it is disposed."""
 
-    def __init__(self, inbox: HookInbox) -> None:
+    def __init__(self, inbox: PayloadSource) -> None:
         self._inbox = inbox
 
     @property
@@ -65,7 +65,7 @@ class Hook(Generic[T]):
 class Webhook(Hook[WebhookRequest]):
     """A hook that takes HTTP requests at `url`."""
 
-    def __init__(self, inbox: HookInbox, manual: bool) -> None:
+    def __init__(self, inbox: PayloadSource, manual: bool) -> None:
         super().__init__(inbox)
         self._manual = manual
         # The slot stays out of the request, which must be the same step input in a retried run.

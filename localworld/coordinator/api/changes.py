@@ -104,7 +104,7 @@ class ChangeOperations:
     _check_type: Check
 
     def _current(self, run_id: str) -> str:
-        """Whoever holds a run's ID means its continuation, if it has one."""
+        """The ID of the run's last continuation, which is the run that a caller means."""
         run = self._locks.latest(check_name("a run ID", run_id))
         return run.id if run else run_id
 
@@ -113,7 +113,7 @@ class ChangeOperations:
         return self._queries.get_run(txn.run_id, payloads=False)
 
     def _repeated(self, txn: RunTransaction, event: Event) -> Event | None:
-        """The event that ended the wait which this one would end, if there is one."""
+        """If the event's wait has ended already, the earlier event that ended it."""
         ends_wait = event.type == "wait_completed" and txn.live
         wait = txn.get(Wait, txn.run_id, str(event.subject)) if ends_wait else None
         if wait is None or wait.ended_at is None:

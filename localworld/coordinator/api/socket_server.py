@@ -22,7 +22,7 @@ _ACCEPTS_PER_TURN = 32
 _FULL_PAUSE_SECONDS = 0.01
 
 
-class _Caller:
+class _ClientConnection:
     """A connection. It has one request at a time, which bounds what it can make us hold."""
 
     def __init__(
@@ -30,7 +30,7 @@ class _Caller:
         reactor: Reactor,
         connection: socket.socket,
         requests: Requests,
-        on_gone: Callable[["_Caller"], object],
+        on_gone: Callable[["_ClientConnection"], object],
     ) -> None:
         self._requests = requests
         self._on_gone = on_gone
@@ -73,7 +73,7 @@ class SocketServer:
     _dir_fd: int
 
     def __post_init__(self) -> None:
-        self._callers: set[_Caller] = set()
+        self._callers: set[_ClientConnection] = set()
         self._unlink()  # we hold the flock, so whoever made it is dead
         self._socket = socket.socket(socket.AF_UNIX)
         with socket_address(self._dir_fd, SOCKET_NAME) as address:
@@ -110,7 +110,9 @@ class SocketServer:
             except OSError as error:  # the rest of the process has taken every descriptor
                 logger.warning("cannot accept a client: %s", error)
                 return self._pause(1.0)
-            caller = _Caller(self._reactor, connection, self._requests, self._callers.discard)
+            caller = _ClientConnection(
+                self._reactor, connection, self._requests, self._callers.discard
+            )
             self._callers.add(caller)
         return None
 
@@ -118,7 +120,7 @@ class SocketServer:
         since = self._reactor.clock.monotonic() - descriptors.SILENT_SECONDS
         for caller in list(self._callers):
             if not caller.asking and caller.channel.active_at < since:
-                caller.channel.read()  # the silence may have been ours
+                caller.channel.read()  # the loop may have been too busy to read
                 if caller.channel.active_at < since:
                     caller.dismiss()
 

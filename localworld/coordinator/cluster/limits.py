@@ -14,8 +14,8 @@ class SharedLimits(Limits):
 
     def reset(self) -> None:
         super().reset()
-        self.barred: dict[tuple[str, str], float] = {}  # by lane and name, until when
-        self.unpublished = set(self._steps)  # the names whose places other hosts have not been told
+        self.barred: dict[tuple[str, str], float] = {}  # by lane and name: not claimed until then
+        self.unpublished = set(self._steps)  # step names whose counts are not stored
         self._freed = set(self._steps)
 
     def holds_back(self, delivery: Delivery) -> bool:
@@ -47,7 +47,7 @@ class SharedLimits(Limits):
         return [("freed", None)] if freed else []
 
     def lift(self, *, freed: bool) -> set[str]:
-        """Drop the bars that are over, and give their lanes."""
+        """Claim the names again whose wait is over. Gives their lanes."""
         now = self._clock.monotonic()
         over = [
             bar

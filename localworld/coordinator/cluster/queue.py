@@ -24,7 +24,7 @@ _SURPLUS = (STEPS, TOO_BIG, WORKFLOWS, INTERNAL, UNWANTED, CLOSING)
 class SharedQueue(DeliveryQueue):
     def __init__(self, backend: PostgresBackend) -> None:
         self._backend = backend
-        self.keeps_waiting = False  # whether to keep those that are set aside
+        self.keeps_waiting = False  # whether to keep deliveries that are set aside
         self.keeps_io_steps = False
         super().__init__(backend.clock)
 
@@ -100,6 +100,6 @@ class SharedQueue(DeliveryQueue):
         lane = self._lane_of[delivery.id]
         if not self.keeps_waiting or lane in _SURPLUS:
             return False
-        if lane == DELAYED:  # a pause that is not stored would be lost
+        if lane == DELAYED:  # a delay that is not stored would be lost
             return delivery.not_before <= now
         return lane != IO_STEPS or self.keeps_io_steps

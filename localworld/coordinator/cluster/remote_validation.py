@@ -1,4 +1,4 @@
-"""A client has no app, so it puts to a host what only a workflow worker can answer."""
+"""A client has no app, so it asks a host whether arguments and payloads fit their types."""
 
 import random
 import shlex
@@ -14,7 +14,7 @@ from localworld.errors import LocalWorldError, Unavailable, describe
 from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
 
-_LOOK_SECONDS = 1.0  # for the host's death
+_LOOK_SECONDS = 1.0  # between looks at whether the host is still there
 
 
 class RemoteQuestions:
@@ -25,7 +25,7 @@ class RemoteQuestions:
         self._store = store
 
     def serving(self) -> list[str]:
-        """At least one host."""
+        """The IDs of the serving hosts. Raises `Unavailable` if there is none."""
         hosts = [host["id"] for host in self.registry.hosts() if not host["draining"]]
         if not hosts:
             raise Unavailable(

@@ -30,7 +30,7 @@ def _step_requeued(txn: RunTransaction, _: Event, step: Step) -> None:
 
 
 def _step_cancel_requested(txn: RunTransaction, _: Event, step: Step) -> None:
-    # One that a crash cut off is recorded as running, yet has no process to wait for.
+    # A step that a crash cut off is recorded as running, yet has no process to wait for.
     cut_off = step.status is StepStatus.RUNNING and not txn.is_delivering(step.delivery_id)
     if step.status is StepStatus.PENDING or cut_off:
         txn.add("step_cancelled", step.id)

@@ -16,7 +16,7 @@ def events_of(run_id: str) -> Topic:
 
 
 class News(Promise[bool]):
-    """Unlike a commit or a worker's answer, it may be an hour in coming."""
+    """A wait for a run to change, which unlike a sync or a worker's answer may take an hour."""
 
     __slots__ = ()
 

@@ -16,7 +16,7 @@ _SHORTEST_WINDOW_SECONDS = 0.5  # the kernel counts CPU time in ticks of 10 ms
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _CpuSample:
     at: float
     cpu_seconds: float
     percent: float
@@ -25,7 +25,7 @@ class _Reading:
 class WorkerLoad:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._readings: dict[int, _Reading] = {}
+        self._readings: dict[int, _CpuSample] = {}
 
     def read(self) -> list[Message]:
         """CPU use is the mean since the last call, or since the worker started. 100 is one CPU."""
@@ -38,7 +38,7 @@ class WorkerLoad:
         self._readings = readings
         return workers
 
-    def _measure(self, pid: int) -> _Reading | None:
+    def _measure(self, pid: int) -> _CpuSample | None:
         import psutil
 
         now, last = time.monotonic(), self._readings.get(pid)
@@ -46,7 +46,7 @@ class WorkerLoad:
             return last
         try:
             process = psutil.Process(pid)
-            last = last or _Reading(now - (time.time() - process.create_time()), 0.0, 0.0)
+            last = last or _CpuSample(now - (time.time() - process.create_time()), 0.0, 0.0)
             spent = sum(process.cpu_times()[:4])  # with the children that it has waited for
         except psutil.Error:
             return None
@@ -54,7 +54,7 @@ class WorkerLoad:
             with suppress(psutil.Error):
                 spent += sum(psutil.Process(child).cpu_times()[:4])
         window = max(now - last.at, _SHORTEST_WINDOW_SECONDS)
-        return _Reading(now, spent, round(100 * max(0.0, spent - last.cpu_seconds) / window, 1))
+        return _CpuSample(now, spent, round(100 * max(0.0, spent - last.cpu_seconds) / window, 1))
 
 
 class DiskUsage:

@@ -46,7 +46,7 @@ class DepthHistory:
 
     def sample(self) -> None:
         self._due = self._clock.monotonic() + SAMPLE_SECONDS
-        with suppress(LocalWorldError):  # the next commit reports what lasts
+        with suppress(LocalWorldError):  # the next commit reports a fault that lasts
             self.add(self._queue.counts())
 
     def add(self, depth: dict[str, int]) -> None:
@@ -69,7 +69,7 @@ class DepthHistory:
 def lag_seconds(records: RecordCache, backend: Backend, queue: DeliveryQueue, now: float) -> float:
     """The longest wait so far among the deliveries that are next in their lanes."""
     since = now
-    for delivery in _next_in_line(backend, queue):
+    for delivery in _first_of_each_lane(backend, queue):
         with suppress(CorruptRecord):  # delivering it names the damage
             run = records.run(delivery.run_id)
             if run and 0 < delivery.slot <= run.event_count:
@@ -78,7 +78,7 @@ def lag_seconds(records: RecordCache, backend: Backend, queue: DeliveryQueue, no
     return now - since
 
 
-def _next_in_line(backend: Backend, queue: DeliveryQueue) -> Iterator[Delivery]:
+def _first_of_each_lane(backend: Backend, queue: DeliveryQueue) -> Iterator[Delivery]:
     yield from filter(None, map(queue.first, (STEPS, IO_STEPS, RESERVED, TOO_BIG, WORKFLOWS)))
     if hasattr(backend, "claims"):  # among many hosts, waiting work is in no host's queue
         claims = cast("PostgresBackend", backend).claims

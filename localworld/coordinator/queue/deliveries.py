@@ -17,7 +17,7 @@ from localworld.system.clock import Clock
 
 # A lane holds deliveries in order. Any other hashable names a lane of ones that are set aside.
 RESERVED = "reserved"  # the step that the pool is making room for
-TOO_BIG = "too big"  # those that do not fit beside it
+TOO_BIG = "too big"  # steps that do not fit beside the reserved one
 READY = (STEPS, IO_STEPS, RESERVED, TOO_BIG, WORKFLOWS, INTERNAL)
 DELAYED = "delayed"
 UNWANTED = "unwanted"
@@ -94,11 +94,11 @@ class DeliveryQueue:
         return delivery_id in self._deliveries and delivery_id not in self._lane_of
 
     def is_delivering(self, delivery_id: str) -> bool:
-        """Here or on any other host."""
+        """Whether this host, or any other, is delivering it."""
         return self.is_taken(delivery_id)
 
     def is_on_its_way(self, delivery_id: str) -> bool:
-        """Whether it will be delivered without anyone bringing it back."""
+        """Whether the delivery is ready or delayed, and not set aside or taken."""
         return self._lane_of.get(delivery_id) in (*READY, DELAYED)
 
     def size(self, lane: Hashable) -> int:
@@ -125,13 +125,13 @@ class DeliveryQueue:
         return self._deliveries[entry[1]] if entry else None
 
     def take(self, lane: Hashable) -> Delivery | None:
-        """It stays taken until a commit rewrites or deletes it, or it is put back or set aside."""
+        """A delivery stays taken until a commit changes it, or it is put back or set aside."""
         if delivery := self.first(lane):
             self._leave_lane(delivery.id)
         return delivery
 
     def withdraw(self, delivery_id: str) -> None:
-        """Take it, from whichever lane."""
+        """Take this delivery, from whichever lane."""
         self._leave_lane(delivery_id)
 
     def put_back(self, delivery_id: str, delay: float = 0.0) -> None:

@@ -53,7 +53,7 @@ class Limits:
         return limited
 
     def holds_back(self, delivery: Delivery) -> bool:
-        """Whether the step or run may not start yet. If so, the delivery is taken care of."""
+        """Whether the step or run may not start yet. If so, its delivery is set aside."""
         lane = ("limit", delivery.kind, delivery.name)
         if self._let_out.get(lane) == delivery.id:
             self._let_out[lane] = ""
@@ -108,12 +108,12 @@ class Limits:
             holders.add(delivery.id) if running else holders.discard(delivery.id)
 
     def _is_cancelled(self, delivery: Delivery) -> bool:
-        """A crash came between the request and the step's end, which is all that is left to do."""
+        """Whether a crash left the step cancelled but not ended. Ending it needs no place."""
         step = delivery.subject and self._records.get(Step, delivery.run_id, delivery.subject)
         return bool(step and step.cancel_requested)
 
     def _seconds_to_wait(self, delivery: Delivery) -> float:
-        """Infinite if it depends on the end of something else."""
+        """Infinite if the delivery must wait for another step or run to end."""
         if delivery.kind is DeliveryKind.WORKFLOW:
             return math.inf if self.full(str(delivery.name)) else 0.0
         options = delivery.options or {}

@@ -19,7 +19,7 @@ class TimerHeap:
         heapq.heappush(self._entries, entry)
 
     def remove(self, name: str) -> bool:
-        """Whether any are left."""
+        """Whether any IDs are left."""
         del self._current[name]
         if not self._current:
             self._entries.clear()

@@ -1,6 +1,6 @@
-"""Which finished runs may go. It only reads, and keeps its verdicts in memory until they are taken.
+"""Which finished runs may go. It only reads, and keeps its decisions until they are taken.
 
-Runs must be judged in the order of their numbers: one that stays holds those that it leads to.
+Decide in the order of run numbers: a run that stays keeps its continuation and its retry.
 """
 
 from collections import Counter
@@ -35,15 +35,13 @@ class RetentionPolicy:
     def __post_init__(self) -> None:
         self.spared: Counter[Reason] = Counter()
         self._held: dict[str, Reason] = {}
-        self._after_removal: dict[
-            str, Run | None
-        ] = {}  # what storage would give after the verdicts
+        self._after_removal: dict[str, Run | None] = {}  # runs as they are to be
         self._to_remove: list[Run] = []
         self._kept: set[str] = set()
         self._relinks: dict[str, Relink] = {}
 
     def take(self, *, dry_run: bool) -> tuple[list[Run], list[Relink]]:
-        """Act on them before anything else changes."""
+        """The runs to remove and to relink. Act on them before anything else changes."""
         verdicts = self._to_remove, list(self._relinks.values())
         self._to_remove, self._relinks = [], {}
         if not dry_run:
@@ -51,13 +49,13 @@ class RetentionPolicy:
         return verdicts
 
     def keep_after_all(self, runs: list[Run]) -> None:
-        """They were not removed after all, so they stay and hold those that they lead to."""
+        """These runs were not removed, so their continuations and retries stay too."""
         for run in runs:
             self._kept.add(run.id)
             self._hold_successors(run)
 
     def decide(self, run_id: str) -> bool:
-        """False if the batch is full, and this run is to be judged again in the next."""
+        """False if the batch is full, and this run is to be decided in the next."""
         run = stored = self._run(run_id)
         if run is None:
             return True
@@ -112,7 +110,7 @@ class RetentionPolicy:
         return bool(run.continued_as) and self._expired(run) and not self._own_reason(run)
 
     def _own_reason(self, run: Run) -> Reason | None:
-        if run.id in self._kept:  # only a later link is judged a second time
+        if run.id in self._kept:  # only a later link is decided a second time
             return Reason.CONTINUATION
         if self._has_deliveries(run.id):
             return Reason.DELIVERIES
@@ -133,7 +131,7 @@ class RetentionPolicy:
         return [run.parent, *(watcher["run_id"] for watcher in run.watchers)]
 
     def _may_go_on(self, run_ids: list[str | None]) -> bool:
-        """Whether one of them is live, or has failed and may yet be retried or drawn on."""
+        """Whether one of them is live, or has failed and may yet be retried or reused."""
         seen = set()
         while run_ids:
             run_id = run_ids.pop()

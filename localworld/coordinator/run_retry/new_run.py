@@ -1,4 +1,4 @@
-"""Creates the run that retries another. It names the old one, and later draws on its history."""
+"""Creates the run that retries another. It names the old one, and later reuses its work."""
 
 import secrets
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ class RunRetries:
             self._locks.lock(old.id, target)
             if (
                 self._records.run(old.id) == old and self._records.run(target) is None
-            ):  # spilling may have waited
+            ):  # storing may have waited
                 return self._stage(old, target, event)
 
     def _stage(self, old: Run, run_id: str, created: Event) -> Run:
@@ -88,7 +88,7 @@ class RunRetries:
         return made
 
     def _for_parent(self, run: Run) -> Run:
-        """The run to draw on. It may have completed after all, and is then reused whole."""
+        """The run whose work the retry reuses: all of it, if it has completed after all."""
         while later := self._records.run(run.retried_as or run.continued_as or ""):
             run = later
         if run.live and run.status is not RunStatus.STALLED:

@@ -32,7 +32,7 @@ class PriorOutcome(NamedTuple):
 class PriorWork:
     """A step, wait, child or hook of an earlier run."""
 
-    identity: Hashable  # the same in every run that inherits it
+    identity: Hashable  # the same in every run that reuses it
     key: Hashable  # a command with this key asks for the same work
     created: Event  # without its payload
     outcomes: list[PriorOutcome] = field(default_factory=list)
@@ -75,7 +75,7 @@ class Identities:
 
 
 def ancestors(records: RecordCache, run: Run) -> list[Run]:
-    """The runs that this one may draw on, latest first."""
+    """The runs whose work this one may reuse, latest first."""
     found = []
     while run.retry_of and not records.events(run.id, 1, 1)[0].data.get("from_start"):
         earlier = records.run(run.retry_of)
@@ -89,7 +89,7 @@ async def read_prior_work(records: RecordCache, runs: list[Run], pause: Pause) -
     """A retry may have ended before it took over everything, so each run adds to the last."""
     prior_work: dict[Hashable, PriorWork] = {}
     for age, run in reversed(list(enumerate(runs))):
-        reading = _Reading(records, run, age, prior_work)
+        reading = _HistoryReader(records, run, age, prior_work)
         last = run.end_slot or run.event_count
         for first in range(1, last + 1, EVENTS_PER_TURN):
             for event in records.events(run.id, first, min(last, first + EVENTS_PER_TURN - 1)):
@@ -100,7 +100,7 @@ async def read_prior_work(records: RecordCache, runs: list[Run], pause: Pause) -
 
 
 @dataclass(eq=False)
-class _Reading:
+class _HistoryReader:
     _records: RecordCache
     _run: Run
     _age: int
@@ -158,7 +158,7 @@ class _Reading:
         return [outcome for outcome in before.outcomes if outcome.type not in own]
 
     def _forget_fatal_deadlines(self) -> None:
-        """A deadline that the code got over passes again. One that ended the run must not."""
+        """A timeout that the workflow handled is copied. One that failed the run is not."""
         for work in self._expired:
             fatal = self._timed_out and work is self._expired[-1]
             if fatal or work.outcomes[0].slot > self._last_created:

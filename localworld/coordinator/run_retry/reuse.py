@@ -117,7 +117,7 @@ class Reuse:
         return any(owed[-1].type == "hook_received" for owed in self._owed.values())
 
     def must_wait(self, delivery: Delivery) -> bool:
-        """Whether it could get ahead of outcomes that once came before it."""
+        """Whether the delivery could get ahead of outcomes that once came before it."""
         if delivery.kind is DeliveryKind.START_CHILD:
             return delivery.subject in self._owed
         return self.owes and delivery.kind in (DeliveryKind.STEP, DeliveryKind.WAIT)

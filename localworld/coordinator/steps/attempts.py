@@ -74,7 +74,7 @@ class StepAttempts:
             log.warn(execution.source({}), text)
 
     def start(self, delivery: Delivery, resources: Resources, *, prefetched: bool = False) -> None:
-        """The caller has seen to it that there is room: in the line, or else in a worker."""
+        """The caller has seen to it that there is room: to prefetch it, or else in a worker."""
         with self._commits.transaction(delivery.run_id) as txn:
             txn.deferrable = prefetched
             step = self._start(txn, delivery, resources)

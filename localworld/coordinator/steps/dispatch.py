@@ -72,8 +72,8 @@ class Dispatch:
                 return True
             # It cannot start before some step ends, which frees one slot at least.
             kept = Resources(kept.slots - 1, kept.memory_bytes)
-        elif next_in_line := self._queue.first(TOO_BIG):
-            self._queue.set_aside(next_in_line.id, STEPS)
+        elif too_big := self._queue.first(TOO_BIG):
+            self._queue.set_aside(too_big.id, STEPS)
         delivery = self._queue.first(STEPS)
         if delivery is None:
             return False

@@ -66,14 +66,14 @@ class StepExecution:
     _on_request: Callable[["StepExecution", Message], None]
 
     def __post_init__(self) -> None:
-        self.unrecorded_end = True  # it has a seat or waits for one, and its end is not staged yet
+        self.unrecorded_end = True  # its end is not staged yet
         self.placed = False
         self.has_worker = False
-        self.failed_syncs = 0  # how many the World had seen when it was sent
+        self.failed_syncs = 0  # the World's count when the step was sent
         self.sync_problem: str | None = None
-        self.instant = False  # its like have ended within a moment
+        self.instant = False  # steps of its name take under a millisecond
         self.recorded = False  # its start is durable
-        self.called: Promise[None] = Promise()  # it has been placed, or is not going to be
+        self.called: Promise[None] = Promise()  # it has a worker, or will get none
         self.sent = False
         self.checkpointed = False
         self.stop: Stop | None = None
@@ -125,7 +125,9 @@ class StepExecution:
     def _measure(self) -> None:
         if self._overruns(self.member.worker.memory(self.resources.memory_bytes) or 0):
             self.halt(self._blame_for_memory())
-            self._reactor.later(_MEASURE_SECONDS, self.member.worker.kill)  # no grace to grow in
+            self._reactor.later(
+                _MEASURE_SECONDS, self.member.worker.kill
+            )  # or it would go on growing
         else:
             self._timers[Stop.MEMORY] = self._reactor.later(_MEASURE_SECONDS, self._measure)
 

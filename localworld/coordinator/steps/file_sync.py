@@ -11,7 +11,7 @@ from localworld.coordinator.steps import mounts
 from localworld.coordinator.tasks import Promise
 from localworld.ipc.reactor import Reactor, Timer
 
-_LINGER_SECONDS = 0.025  # for company, if the workers have other steps to go on with
+_LINGER_SECONDS = 0.025  # for more steps to share a sync, if the workers have others to run
 
 
 class FileSync:

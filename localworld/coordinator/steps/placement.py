@@ -9,7 +9,7 @@ from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
 from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, Role
 
-_MOST_IO_WORKERS = 3  # with those that wait for their last steps to end
+_MOST_IO_WORKERS = 3  # counting retired ones that still run their last steps
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class OwnWorker:
 
 @dataclass(eq=False)
 class SharedWorker:
-    """The I/O worker's tenant."""
+    """The handler of the I/O worker."""
 
     shared = True
 

@@ -22,7 +22,7 @@ _SHARED_HOLD_SECONDS = 0.05
 
 
 class WorkerHandler(Protocol):
-    """What a worker is being used for."""
+    """Takes a worker's messages: a step's execution, or the link to a workflow worker."""
 
     def on_message(self, message: Message) -> None: ...
 

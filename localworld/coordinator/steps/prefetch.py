@@ -7,11 +7,11 @@ from localworld.coordinator.steps.execution import StepExecution, Stop
 from localworld.ipc.reactor import EAGER_SECONDS, Reactor
 from localworld.model.records import Delivery
 
-SHORT_SECONDS = 0.05  # also how much work is lined up for each worker
+SHORT_SECONDS = 0.05  # also how much work is prefetched for each worker
 PROOF = 8  # short executions in a row, before a step counts as short
-_MOST_PROOF = 256  # it doubles for a step each time that its line waits in vain
+_MOST_PROOF = 256  # it doubles for a step each time that it is prefetched in vain
 _MOST_PER_WORKER = 32
-_LONGEST_WAIT_SECONDS = 0.25  # for a worker; after that, the whole line goes back to the queue
+_LONGEST_WAIT_SECONDS = 0.25  # for a worker; after that, all prefetched steps are requeued
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """What running steps ask for over their pipes.
 
-An urgent ask holds up every step of the I/O worker, perhaps the very one whose session it waits
+An urgent request holds up every step of the I/O worker, perhaps the very one whose session it waits
 for. So once it has to wait for another writer it is answered early, and carried out in its turn.
 A checkpoint cannot be answered early, and stores such writes with itself instead.
 """
@@ -24,8 +24,8 @@ from localworld.errors import LocalWorldError, Refused, Unavailable, describe
 from localworld.ipc.frames import Message
 from localworld.model.records import Checkpoint, QueuedWrite, Step, StepStatus, Stream
 
-MAX_EARLY_BYTES = 64 << 20  # of one step's asks that are answered but not carried out
-_ASK_BYTES = 1024  # about what one costs to keep, apart from its value
+MAX_EARLY_BYTES = 64 << 20  # of one step's requests that are answered but not carried out
+_REQUEST_BYTES = 1024  # about what one costs to keep, apart from its value
 _STORAGE_BACKOFF_SECONDS = (0.1, 1.0)
 
 
@@ -56,7 +56,7 @@ class _Request:
 
     @property
     def size_bytes(self) -> int:
-        return _ASK_BYTES + len(self.input.get("value", b""))
+        return _REQUEST_BYTES + len(self.input.get("value", b""))
 
 
 @dataclass
@@ -64,14 +64,16 @@ class _Caller:
     execution: StepExecution
     last_batch: dict[str, _Batch] = field(default_factory=dict)
     undone: dict[int, _Request] = field(default_factory=dict)  # oldest first
-    behind: dict[str | None, _Request] = field(default_factory=dict)  # each stream's last early one
+    behind: dict[str | None, _Request] = field(
+        default_factory=dict
+    )  # by stream, the last answered early
     waited_for: set[str] = field(default_factory=set)  # streams with a wait under way
     early_bytes: int = 0
     unsaved: dict[int, _Request] = field(
         default_factory=dict
     )  # early writes that no checkpoint has
     failure: LocalWorldError | None = None  # the first that came too late for its answer
-    sessions: dict[str, str] = field(default_factory=dict)  # by the stand-in that was answered
+    sessions: dict[str, str] = field(default_factory=dict)  # by the ID that was answered early
 
 
 @dataclass(eq=False)
@@ -83,7 +85,7 @@ class StepRequests:
 
     def __post_init__(self) -> None:
         self._callers: dict[StepExecution, _Caller] = {}
-        # Each takes the caller, the ask, and its input as keywords.
+        # Each takes the caller, the request, and its input as keywords.
         self._methods: dict[str, Callable[..., Awaitable[Any]]] = {
             "checkpoint": self._checkpoint,
             "settle": self._settle,
@@ -101,7 +103,7 @@ class StepRequests:
         after = []
         if request.method == "settle":
             after = list(caller.undone.values())
-        elif request.method == "checkpoint":  # it must never be ahead of the chunks before it
+        elif request.method == "checkpoint":  # it must never be ahead of earlier chunks
             after = [] if request.urgent else list(caller.behind.values())
         elif request.stream in caller.behind:
             after = [caller.behind[request.stream]]

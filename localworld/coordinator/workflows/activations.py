@@ -56,16 +56,16 @@ class Activations:
         self._link = self._workers.usual.link
         self._recorded: list[Commit] | None = None  # while a retry's commands are being recorded
         self._arrivals = itertools.count(0, -1)
-        self._gathering: dict[str, Promise[None]] = {}  # by run, the end of its wait
-        self._cancelling: set[str] = set()  # their steps go on starting until the workflow hears
+        self._gathering: dict[str, Promise[None]] = {}  # by run: ends its wait for more results
+        self._cancelling: set[str] = set()  # runs whose workflow must hear at once
         self._occupied: set[WorkflowWorkerState] = set()  # an extra one takes one run at a time
         self.active: dict[str, Task] = {}
 
     def start_due(self, busy: Container[str], *, only_live: bool = False) -> None:
         """Start what is due. `only_live` replays nothing: it lets runs see their last results.
 
-        A `busy` run has steps in line for the workers, so its results can be gathered into one
-        activation, and no worker is the idler for it.
+        A `busy` run has prefetched steps, so its results can be gathered into one
+        activation, and no worker goes idle meanwhile.
         """
         if self._cancelling:
             self._cancelling = {run_id for run_id in self._cancelling if run_id in busy}
@@ -272,7 +272,7 @@ class Activations:
                     self._queue.set_aside(record.id, reusing_lane(run_id))
 
     async def _conclude(self, delivery: Delivery, live: LiveRun) -> None:
-        """If the workflow has seen every event, give it inherited ones or finish the delivery."""
+        """If the workflow has seen every event, give it reused outcomes or finish the delivery."""
         run_id = delivery.run_id
         with self._commits.transaction(run_id) as txn:
             if live.has_news(txn.run):

@@ -110,7 +110,7 @@ class ChildDeliveries:
                 self._cancel_one(child, force=False)
             return
         await self._commits.durable()
-        # An end that the run's own code had no part in runs none of its children's either.
+        # A run that was ended by force has its children ended by force too.
         force = not self._records.events(delivery.run_id, delivery.slot, delivery.slot)[0].command
         for child in self._backend.scan(Child, delivery.run_id)[0]:
             if child.ended_at is None and not child.detached:

@@ -97,7 +97,7 @@ class CommandRecorder:
         if not (token and run and holds(run, token, txn.now)):
             return None
         if not run.live and (run.origin or run.id) == txn.run.origin:
-            return None  # a retry inherits what its forerunner retains
+            return None  # a retry takes over the tokens that its earlier run retains
         return txn.get(Hook, token.hook_id)
 
     def _last_payloads(self, hook: Hook, count: int) -> list[Event]:

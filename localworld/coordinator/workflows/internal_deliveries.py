@@ -18,7 +18,7 @@ _LEAST_CLEANUP_SECONDS = 60.0
 
 
 class InternalDeliveries:
-    """Each is checked against its view first, since a crash can leave one that is finished."""
+    """Each delivery is checked against its view, since a crash can leave a finished one."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class InternalDeliveries:
                 self._failures.retry(delivery, error)
 
     def reset(self) -> None:
-        """What they have read may never have been stored."""
+        """Stop the deliveries under way: what they have read may never have been stored."""
         for task in list(self._under_way.values()):
             task.cancel()
         self._under_way.clear()

@@ -1,4 +1,4 @@
-"""Starts a run at each tick of a workflow's schedule. Every host tries, and a note decides."""
+"""Starts a run at each tick of a workflow's schedule. Every host tries; a stored note decides."""
 
 import math
 import secrets
@@ -99,7 +99,7 @@ class Schedules:
 
     def __post_init__(self) -> None:
         self.enabled = True
-        self._app = self._link.app  # the one that `_schedules` is of
+        self._app = self._link.app  # the app that `_schedules` was read from
         self._schedules: dict[str, _Schedule] = {}
         self._removals_noted = True
         self._busy = False

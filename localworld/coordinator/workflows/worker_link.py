@@ -32,7 +32,7 @@ class WorkflowLink:
         self.isolated = isolated
         self._ticking = False
         self._evicted: dict[str, None] = {}  # runs that the worker is yet to forget
-        self._ended: set[object] = set()  # runs that no longer deserve the worker's time
+        self._ended: set[object] = set()  # runs that ended while a question was open
         self._ticks = 0  # since the last answer
         self._exceeded: float | None = None  # the patience that the worker is being stopped for
         # The seconds that an activation may take, given whether other questions wait behind it.
@@ -64,7 +64,7 @@ class WorkflowLink:
         return self.workflows
 
     def give_up(self, problem: str) -> None:
-        """No worker is to be expected soon."""
+        """The app does not load, so fail those who wait for a worker."""
         if self.member is None:
             self._attached.reject(Unavailable(f"the app does not load: {problem}"))
             self._attached = Promise()

@@ -68,7 +68,7 @@ class WorkflowWorkers:
         return self._workers[role]
 
     def of_run(self, run_id: str, workflow: str | None) -> WorkflowWorkerState:
-        """It may have yet to start. No other worker keeps the run."""
+        """The run's worker, which may have yet to start. The other workers evict the run."""
         if not (self.extra or self.quarantine.in_force):
             return self.usual
         role = self.quarantine.role_for(run_id, workflow)
