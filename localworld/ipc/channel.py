@@ -3,10 +3,12 @@
 import logging
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from localworld.errors import LocalWorldError
-from localworld.ipc.frames import ANY, READ_BYTES, Bounds, Message, Parser, pack
+from localworld.ipc.frames import ANY, READ_BYTES, Bounds, Parser, pack
 from localworld.ipc.reactor import Reactor
 
 _READS_PER_TURN = 32  # lets others have a turn while a large message arrives
@@ -15,37 +17,30 @@ _MOST_UNSENT_PIECES = 1_000_000  # for a peer that keeps sending requests and re
 _log = logging.getLogger("localworld")
 
 
+@dataclass(eq=False)
 class Channel:
-    def __init__(
-        self,
-        reactor: Reactor,
-        sock: socket.socket,
-        on_message: Callable[[Message], object],
-        on_close: Callable[[], object],
-        bounds: Bounds = ANY,
-    ) -> None:
-        """`on_close` is called when the other end goes away, or is dropped.
+    """`on_close` is called when the other end goes away, or is dropped.
 
-        The other end is dropped if it sends an invalid frame, if `on_message` raises, or if a
-        message for it cannot be packed.
-        """
-        self._reactor = reactor
-        self._socket = sock
-        self._on_message = on_message
-        self._on_close = on_close
-        self._parser = Parser(bounds)
+    The other end is dropped if it sends an invalid frame, if `on_message` raises, or if a message
+    for it cannot be packed.
+    """
+
+    _reactor: Reactor
+    _socket: socket.socket
+    _on_message: Callable[[Any], object]
+    _on_close: Callable[[], object]
+    bounds: Bounds = ANY
+    closed: bool = False
+    sending: bool = False  # bytes are waiting for room in the socket
+
+    def __post_init__(self) -> None:
+        self._parser = Parser(self.bounds)
         self._unsent: deque[bytes | memoryview] = deque()
-        self._blocked = False
-        self.closed = False
-        self.active_at = reactor.clock.monotonic()  # when bytes last came or went
-        sock.setblocking(False)
-        reactor.watch(sock.fileno(), self.read)
+        self.active_at = self._reactor.clock.monotonic()  # when bytes last came or went
+        self._socket.setblocking(False)
+        self._reactor.watch(self._socket.fileno(), self.read)
 
-    @property
-    def sending(self) -> bool:
-        return self._blocked
-
-    def send(self, message: Message) -> None:
+    def send(self, message: Mapping[str, object]) -> None:
         try:
             self.send_frame(pack(message))
         except TypeError as error:
@@ -54,7 +49,7 @@ class Channel:
     def send_frame(self, pieces: list[bytes]) -> None:
         if not self.closed:
             self._unsent.extend(pieces)
-            if not self._blocked:
+            if not self.sending:
                 self._write()
             elif len(self._unsent) > _MOST_UNSENT_PIECES:
                 self._drop_soon(BufferError("it reads nothing"))
@@ -80,9 +75,9 @@ class Channel:
             pass
         except OSError:
             self._unsent.clear()  # reading reports the end, after any last messages
-        if self._blocked != bool(self._unsent):
-            self._blocked = not self._blocked
-            writable = self._write if self._blocked else None
+        if self.sending != bool(self._unsent):
+            self.sending = not self.sending
+            writable = self._write if self.sending else None
             self._reactor.watch(self._socket.fileno(), self.read, writable)
 
     def read(self) -> None:

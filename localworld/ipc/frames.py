@@ -9,6 +9,7 @@ marked by a NUL byte, which no JSON can hold, so no value has a special meaning.
 import os
 import socket
 import struct
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import orjson
@@ -38,7 +39,7 @@ class BadFrame(Unavailable, ValueError):
     """The other end is broken, or of another version. Nothing more can be read from it."""
 
 
-def pack(message: Message, bounds: Bounds = ANY) -> list[bytes]:
+def pack(message: Mapping[str, object], bounds: Bounds = ANY) -> list[bytes]:
     """The frame in pieces, so that a large attachment is not copied. May raise `TypeError`."""
     attachments: list[bytes] = []
     total = 0
@@ -86,7 +87,7 @@ class Parser:
     def midway(self) -> bool:
         return bool(self._buffer)
 
-    def feed(self, data: bytes) -> list[Message]:
+    def feed(self, data: bytes) -> list[Any]:
         self._buffer += data
         messages, buffer, start = [], self._buffer, 0
         most_text_bytes, most_attached_bytes = self._bounds
@@ -125,7 +126,7 @@ class Pipe:
         self._parser = Parser()
         self._received: list[Message] = []
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Mapping[str, object]) -> None:
         for piece in pack(message):
             self.socket.sendall(piece)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from localworld import codec
 from localworld.ipc.frames import Message
+from localworld.model.activation import Activated
 from localworld.model.events import WAKING
 from localworld.replay.commands import Fields
 from localworld.replay.replayer import Replayer
@@ -86,10 +87,10 @@ class Checker:
     def _replay_to_output(self, run: Message, events: list[Fields], end: Fields) -> str | None:
         """Replay itself never compares an output, since no run goes on after one."""
         answer = self._activate(run, events, partial=False)
-        problem: str | None = answer.get("stall") or self._activate(run, [end]).get("stall")
+        problem = answer.get("stall") or self._activate(run, [end]).get("stall")
         if problem:
             return problem
-        recorded, given = end["payload"], answer["commands"][0]["payload"]
+        recorded, given = end["payload"], answer["commands"][0]["payload"] or b""
         if codec.same(recorded, given):
             return None
         before, after = contrast(recorded, given)
@@ -98,14 +99,14 @@ class Checker:
     def _what_comes_next(self, run: Message) -> str | None:
         # A pending run's input meets the code only when it starts.
         events = [_start_of(run)] if run["started_at"] is None else []
-        stall: str | None = self._activate(run, events, partial=False).get("stall")
+        stall = self._activate(run, events, partial=False).get("stall")
         return stall or next(filter(None, map(self._step_problem, self._open_steps.values())), None)
 
-    def _activate(self, run: Message, events: list[Fields], *, partial: bool = True) -> Any:
+    def _activate(self, run: Message, events: list[Fields], *, partial: bool = True) -> Activated:
         return self._replayer.activate(
             {
+                "op": "activate",
                 "run_id": run["id"],
-                "epoch": 0,
                 "events": events,
                 "commands": run["commands"],
                 "patches": run["patches"],

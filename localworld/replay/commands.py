@@ -10,8 +10,9 @@ import orjson
 
 from localworld import codec
 from localworld.errors import InvalidInput
+from localworld.model.activation import NewCommand
 from localworld.model.ids import Ids
-from localworld.replay.stalls import Divergence, contrast, describe
+from localworld.replay.stalls import Stall, contrast, describe
 
 MAX_OFFERED = 1000
 
@@ -106,30 +107,20 @@ class Commands:
         if subject.id is not None:
             self.subjects.pop(subject.id, None)
 
-    def offer(self) -> list[Fields]:
-        """The oldest unmatched commands, as events."""
-        events = []
+    def offer(self) -> list[NewCommand]:
+        """The oldest unmatched commands, for the coordinator to record."""
+        offered: list[NewCommand] = []
         for command in islice(self._unmatched, MAX_OFFERED):
-            subject = command.subject
+            subject, data, payload = command.subject, command.data, command.payload
             if subject is not None and subject.id is None:
                 subject.id = self._ids.new(subject.prefix)
-            events.append(
-                {
-                    "type": command.type,
-                    "subject": subject and subject.id,
-                    "data": command.data,
-                    "payload": command.payload,
-                    "command": True,
-                    "slot": 0,
-                    "at": 0.0,
-                    "blob": None,
-                }
-            )
-        self._offered = self.matched + len(events)
-        return events
+            id = subject.id if subject else None
+            offered.append({"type": command.type, "subject": id, "data": data, "payload": payload})
+        self._offered = self.matched + len(offered)
+        return offered
 
     def match(self, event: Fields) -> None:
-        """Take the oldest command as this recorded one, or raise `Divergence`."""
+        """Take the oldest command as this recorded one, or raise `Stall`."""
         if not self._unmatched:
             _diverge(event, "", "does not ask for it")
         command = self._unmatched.popleft()
@@ -154,6 +145,4 @@ class Commands:
 
 def _diverge(event: Fields, detail: str, code: str) -> NoReturn:
     recorded = describe(event["type"], event["data"])
-    raise Divergence(
-        f"at event {event['slot']} the history has {recorded}{detail}, but the code {code}"
-    )
+    raise Stall(f"at event {event['slot']} the history has {recorded}{detail}, but the code {code}")

@@ -21,7 +21,7 @@ from localworld.replay.ending import Ending
 from localworld.replay.hooks import HookClaims
 from localworld.replay.patches import Patches
 from localworld.replay.rollbacks import Rollbacks
-from localworld.replay.stalls import RULES, Divergence, Stall, likely_cause
+from localworld.replay.stalls import RULES, Stall, likely_cause
 from localworld.replay.steps import StepCalls
 from localworld.replay.timers import DurableLoop
 from localworld.sdk.context import RunInfo, current_run_info
@@ -78,7 +78,7 @@ class WorkflowInstance:
         if event["command"]:
             try:
                 self.commands.match(event)
-            except Divergence as divergence:
+            except Stall as divergence:
                 raise Stall(f"{divergence}. {likely_cause(self._started)}") from None
         if event["type"] in WAKING and not self.commands.sealed:
             if event["type"] != "hook_disposed":  # its time would differ in a retry

@@ -10,20 +10,10 @@ from typing import Any
 
 from localworld.replay.loop import WorkflowLoop, hash_by_number, refusal
 
-_REFUSED = {
-    audit_event: what
-    for what, audit_events in {
-        "start a process": ("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn"),
-        "use the network": (
-            "socket.bind",
-            "socket.connect",
-            "socket.sendto",
-            "socket.getaddrinfo",
-            "socket.gethostbyname",
-        ),
-    }.items()
-    for audit_event in audit_events
-}
+_STARTS_PROCESS = ("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn")
+_SOCKET_CALLS = ("bind", "connect", "sendto", "getaddrinfo", "gethostbyname")
+_REFUSED = dict.fromkeys(_STARTS_PROCESS, "start a process")  # by audit event
+_REFUSED |= {f"socket.{call}": "use the network" for call in _SOCKET_CALLS}
 # What a log handler or a module's first import does is not part of the workflow.
 _EXEMPT_MODULES = ("logging", "importlib._bootstrap")
 

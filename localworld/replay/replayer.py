@@ -1,9 +1,8 @@
 """The cache of live runs, and the one way in: an activation gives commands or a stall."""
 
 import weakref
-from collections.abc import Mapping
-from typing import Any
 
+from localworld.model.activation import Activate, Activated, NewCommand
 from localworld.replay import interpreter
 from localworld.replay.commands import Fields
 from localworld.replay.instance import WorkflowInstance
@@ -13,7 +12,7 @@ from localworld.sdk.definitions import Runners
 
 
 class Replayer:
-    """Use it from one thread at a time. Messages are the `Activate` and `Activated` of the pipe."""
+    """Use it from one thread at a time."""
 
     def __init__(self, runners: Runners) -> None:
         interpreter.install()
@@ -35,7 +34,7 @@ class Replayer:
             current.loop.is_closed() or current.commands.known < current.commands.logged
         )
 
-    def activate(self, message: Mapping[str, Any]) -> Any:
+    def activate(self, message: Activate[Fields]) -> Activated:
         if not message.get("guarded"):
             return self._activate(message)
         guard = SpinGuard(lambda: self._current)
@@ -45,16 +44,9 @@ class Replayer:
                 self.evict(message["run_id"])
         return reply | {"commands": [], "interrupted": True} if guard.fired else reply
 
-    def _activate(self, message: Mapping[str, Any]) -> Any:
+    def _activate(self, message: Activate[Fields]) -> Activated:
         run_id = message["run_id"]
-        reply = {
-            "op": "activated",
-            "run_id": run_id,
-            "epoch": message["epoch"],
-            "first": 0,
-            "commands": [],
-            "more": False,
-        }
+        reply: Activated = {"op": "activated", "first": 0, "commands": [], "more": False}
         try:
             instance = self._advance(message)
             offered = [] if message["partial"] else instance.commands.offer()
@@ -77,7 +69,7 @@ class Replayer:
             self.evict(run_id)
         return reply
 
-    def _require_listed(self, commands: list[Fields]) -> None:
+    def _require_listed(self, commands: list[NewCommand]) -> None:
         """Stall a parent whose child is not in the app, or the parent would seem to hang."""
         for command in commands:
             name = command["data"].get("workflow")
@@ -95,7 +87,7 @@ class Replayer:
             inbox.fit(payload)
         return inbox is not None
 
-    def _advance(self, message: Mapping[str, Any]) -> WorkflowInstance:
+    def _advance(self, message: Activate[Fields]) -> WorkflowInstance:
         run_id, events = message["run_id"], message["events"]
         if events and events[0]["type"] == "run_created":
             self.evict(run_id)

@@ -34,10 +34,6 @@ class Stall(Exception):
     """Raised only between turns of the workflow's code, which therefore cannot catch it."""
 
 
-class Divergence(Stall):
-    """The code and the history disagree."""
-
-
 class Decoded(NamedTuple):
     """In place of the payload of a result that was decoded ahead of its event."""
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from localworld import codec
 from localworld.errors import InvalidInput, UsageError
+from localworld.model.step_requests import StepRequest, WriteChunk
 from localworld.sdk import context
 
 _LARGEST_COUNT = 2.0**63
@@ -23,14 +24,14 @@ class StepInfo:
 class CoordinatorCalls(Protocol):
     """An attempt's way to the coordinator. Any thread may use it."""
 
-    def ask(self, method: str, input: dict[str, Any]) -> Any:
-        """Wait for the method's output, or raise its error."""
+    def request(self, body: StepRequest) -> str:
+        """Wait for the answer, and raise its error. Gives the session's ID if one was opened."""
 
-    def post(self, method: str, input: dict[str, Any], *, lane: str, size_bytes: int) -> None:
+    def post(self, body: WriteChunk) -> None:
         """Wait only if too much is unanswered. A failure fails the attempt and all later posts."""
 
-    def flush(self, lane: str | None = None) -> None:
-        """Wait for the answers to what was posted in the lane, or in all of them."""
+    def flush(self, stream: str | None = None) -> None:
+        """Wait for the answers to what was posted to the stream, or to all streams."""
 
     def progress(self, done: float, total: float) -> None: ...
 
@@ -49,7 +50,7 @@ class Attempt:
     task: int
     step: StepInfo
     run: context.RunInfo
-    asker: CoordinatorCalls
+    coordinator: CoordinatorCalls
     files: WrittenFiles | None = None  # None if they are not to be synced
     open_streams: set[str] = field(default_factory=set)  # those last seen open
     sessions: set[tuple[str, int]] = field(default_factory=set)  # by stream and thread
@@ -88,11 +89,11 @@ def checkpoint(value: object) -> None:
     It is durable on return, and so are the chunks that the step emitted before it, and its files.
     """
     attempt = require_attempt("checkpoint()")
-    asker, payload = attempt.asker, codec.encode(value, "the checkpoint")
+    coordinator, payload = attempt.coordinator, codec.encode(value, "the checkpoint")
     if attempt.files and (paths := attempt.files.take()) is not None:
-        asker.ask("sync_files", {"paths": paths})
-    asker.flush()
-    asker.ask("checkpoint", {"value": payload})
+        coordinator.request({"method": "sync_files", "paths": paths})
+    coordinator.flush()
+    coordinator.request({"method": "checkpoint", "value": payload})
 
 
 def progress(done: float, total: float) -> None:
@@ -104,7 +105,7 @@ def progress(done: float, total: float) -> None:
         fits = False
     if not fits:
         raise InvalidInput(f"progress() takes two numbers from 0 up, not {done!r} and {total!r}")
-    attempt.asker.progress(done, total)
+    attempt.coordinator.progress(done, total)
 
 
 def require_attempt(call: str) -> Attempt:

@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Literal
 
 from localworld import codec
 from localworld.errors import LocalWorldError, Refused, UsageError
 from localworld.model.names import check_name
+from localworld.model.step_requests import WriteChunk
 from localworld.sdk.in_step import Attempt, require_attempt
 
 
@@ -20,29 +22,25 @@ def emit(value: object, stream: str = "") -> None:
     payload = codec.encode(value, "the emitted value")
     if _checked(stream) not in attempt.open_streams:
         # Needs no sync, and lets the very call that writes to a closed stream raise.
-        attempt.asker.ask("streams.check", {"name": stream})
+        attempt.coordinator.request({"method": "streams.check", "name": stream})
         attempt.open_streams.add(stream)
-    _post(attempt, stream, payload)
+    attempt.coordinator.post({"method": "streams.write", "name": stream, "value": payload})
 
 
 def _checked(name: str) -> str:
     return check_name("a stream's name", name, may_be_empty=True)
 
 
-def _post(attempt: Attempt, name: str, payload: bytes, **session: object) -> None:
-    input = {"name": name, "value": payload, **session}
-    attempt.asker.post("streams.write", input, lane=name, size_bytes=len(payload))
-
-
 class StreamWriter:
     """The exclusive right to write a stream, which `lw.stream` gives."""
 
     def __init__(self, attempt: Attempt, name: str) -> None:
-        opened = attempt.asker.ask("streams.open_session", {"name": name})
         self.name = name
         self._attempt = attempt
-        self._session: str = opened["session"]
-        self._sequence: int = opened["sequence"]
+        self._session = attempt.coordinator.request(
+            {"method": "streams.open_session", "name": name}
+        )
+        self._sequence = 0
         self._turn = threading.Lock()
         self._closed = False
         self._released = False
@@ -54,7 +52,9 @@ class StreamWriter:
             if self._closed:
                 raise Refused(f"the stream {self.name!r} is closed")
             self._require_session()
-            _post(self._attempt, self.name, payload, session=self._session, sequence=self._sequence)
+            chunk: WriteChunk = {"method": "streams.write", "name": self.name, "value": payload}
+            chunk["session"], chunk["sequence"] = self._session, self._sequence
+            self._attempt.coordinator.post(chunk)
             self._sequence += 1
 
     def close(self) -> None:
@@ -63,8 +63,10 @@ class StreamWriter:
             if not self._closed:
                 self._require_session()
                 self._attempt.open_streams.discard(self.name)
-                self._attempt.asker.flush(self.name)  # one that lacks chunks must not look complete
-                self._ask("streams.close")
+                self._attempt.coordinator.flush(
+                    self.name
+                )  # one that lacks chunks must not look complete
+                self._end("streams.close")
                 self._closed = True
 
     def _release(self) -> None:
@@ -72,12 +74,14 @@ class StreamWriter:
             self._released = True
             if not self._closed:
                 try:
-                    self._attempt.asker.flush(self.name)
+                    self._attempt.coordinator.flush(self.name)
                 finally:
-                    self._ask("streams.release_session")
+                    self._end("streams.release_session")
 
-    def _ask(self, method: str) -> None:
-        self._attempt.asker.ask(method, {"name": self.name, "session": self._session})
+    def _end(self, how: Literal["streams.close", "streams.release_session"]) -> None:
+        self._attempt.coordinator.request(
+            {"method": how, "name": self.name, "session": self._session}
+        )
 
     def _require_session(self) -> None:
         if self._released:

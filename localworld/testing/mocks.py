@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 
 from localworld import codec
 from localworld.codec.typecheck.arguments import spread
-from localworld.ipc.frames import Message
 from localworld.sdk.definitions import Step, step
+from localworld.workers import protocol
 from localworld.workers.protocol import Exit, Launcher, Listener, Role, Worker
 
 _numbers = itertools.count()
@@ -28,7 +28,7 @@ class Mocks:
     def add(self, mocked: Step[..., Any], mock: Mock) -> None:
         self._by_step[mocked.module, mocked.name] = (mocked, mock)
 
-    def call_for(self, execute: Message) -> Callable[[], Any] | None:
+    def call_for(self, execute: protocol.Execute) -> Callable[[], Any] | None:
         found = self._by_step.get((execute["module"], execute["name"]))
         if found is None:
             return None
@@ -67,7 +67,7 @@ class _Relay:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._worker, name)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: protocol.ToWorker) -> None:
         if message["op"] == "execute":
             message = message | {"sync_files": False}  # nothing of a test outlives a power loss
         if message["op"] == "execute" and (call := self._mocks.call_for(message)):
@@ -77,7 +77,7 @@ class _Relay:
             message = message | {"module": _stand_in.module, "name": _stand_in.name, "input": input}
         self._worker.send(message)
 
-    def on_message(self, _: Worker, message: Message) -> None:
+    def on_message(self, _: Worker, message: protocol.FromWorker) -> None:
         self._listener.on_message(cast(Worker, self), message)
 
     def on_output(self, _: Worker, lines: str) -> None:

@@ -1,7 +1,8 @@
 """What the coordinator and its workers say to each other, and the handle that it has on one.
 
-Each message is a frame whose "op" names one of the shapes below. An event
-travels as an object of its fields. Workers only report: the coordinator decides and records.
+Each message is a frame whose "op" names one of the shapes below. The shapes that the layers under
+this one build are in model/activation.py and model/step_requests.py. Workers only report: the
+coordinator decides and records.
 """
 
 from dataclasses import dataclass, field
@@ -11,12 +12,12 @@ from typing import Any, Literal, NotRequired, Protocol
 from typing_extensions import TypedDict
 
 from localworld.errors import Failure
-from localworld.ipc.frames import Message
+from localworld.model.activation import Activate, Activated
 from localworld.model.events import Event, Usage
+from localworld.model.step_requests import StepRequest
 
 STOP_GRACE_SECONDS = 1.0  # from SIGTERM to SIGKILL
 LEASE_ENDED = "its host was frozen for longer than its lease"  # the cause of an `Exit`
-LOG_ROOM = "log.room"  # an `Ask` with no task, which is answered once the output is not held
 
 
 class Role(StrEnum):
@@ -57,13 +58,28 @@ class WorkflowSpec(TypedDict):
     schedule: ScheduleSpec | None
 
 
+class Started(TypedDict):
+    """A worker process's very first message."""
+
+    op: Literal["started"]
+    pid: int
+
+
+class AwaitLogRoom(TypedDict):
+    """Gets its `Answer` once the worker's output is not held."""
+
+    op: Literal["await_log_room"]
+    id: int
+
+
 class Ready(TypedDict):
-    """A worker's first message, unless it is `Broken`."""
+    """The app has loaded."""
 
     op: Literal["ready"]
     python: NotRequired[str]  # these two from the workflow worker only
     rules: NotRequired[int]
     workflows: list[WorkflowSpec]  # empty from all but the workflow worker
+    spent: NotRequired[list[float]]  # see `AttemptResult`
 
 
 class Broken(TypedDict):
@@ -73,13 +89,16 @@ class Broken(TypedDict):
     message: str
 
 
-class LogRecord(TypedDict):
+class LogOwner(TypedDict, total=False):
+    task: int
+    run_id: str
+
+
+class LogRecord(LogOwner):
     op: Literal["log"]
     level: int | None  # None for printed lines
     logger: str
     message: str
-    task: NotRequired[int]
-    run_id: NotRequired[str]
 
 
 # To and from the workflow worker. It answers each message but `Evict` once, in order.
@@ -98,42 +117,12 @@ class Bind(TypedDict):
 class Bound(TypedDict):
     op: Literal["bound"]
     input: NotRequired[bytes]
-    same: NotRequired[bool]  # as `existing`
+    same: NotRequired[bool]  # whether `input` is the same as `existing`
     error: NotRequired[dict[str, str]]  # from `errors.describe`
 
 
-class Activate(TypedDict):
-    """The next events of a run. If they begin with run_created, any cached state is replaced.
-
-    A command that this cached state itself asked for comes back without its payload.
-    """
-
-    op: Literal["activate"]
-    run_id: str
-    epoch: int
-    events: list[Event]
-    commands: int  # how many the whole log holds, events not yet sent included
-    patches: list[str]  # likewise
-    partial: bool  # more of the log follows, so the answer needs no commands
-    guarded: NotRequired[bool]  # interrupt code that computes for more than a moment
-    sent_ahead: NotRequired[bool]  # the last event's payload came as `Piece`s
-
-
-class Activated(TypedDict):
-    op: Literal["activated"]
-    run_id: str
-    epoch: int
-    first: int  # how many commands came before these
-    commands: list[Event]  # the oldest that the log does not have yet, at most 1,000
-    more: bool  # there are further ones
-    stall: NotRequired[str]  # why the run cannot go on; the cached state is gone
-    interrupted: NotRequired[bool]  # by the guard; the cached state is gone
-    consumed: NotRequired[dict[str, int]]  # by hook, how many payloads the code has taken by now
-    awaited: NotRequired[list[str]]  # detached children whose results it has begun to wait for
-
-
 class Piece(TypedDict):
-    """More of a large result. The last has None, and is repeated until it is decoded."""
+    """A piece of a large result. The last has no bytes, and is repeated until all is decoded."""
 
     op: Literal["piece"]
     run_id: str
@@ -202,43 +191,57 @@ class Progress(TypedDict):
     total: float
 
 
-class Outcome(TypedDict):
-    """Exactly one of `result`, `error`, `stall`, `cancelled` and `alone`."""
+class AttemptResult(TypedDict, total=False):
+    """Has one of `result`, `error`, `stall`, `cancelled` and `alone`."""
 
+    result: bytes
+    wrote: list[str]  # the result must wait for a sync; these paths are among the step's files
+    error: Failure
+    fatal: bool
+    retry_after: float
+    stall: str  # the step's code is gone, or its input no longer fits it
+    cancelled: bool  # a `Cancel` ended it
+    stack: str  # where the step was when the `Cancel` came
+    recycle: bool  # steps have left changes that the worker cannot undo, so replace it
+    alone: bool  # the step cannot share the I/O worker, and is to run in a step worker
+    changes: str  # the process-changing call that is the reason for `alone`, if there is one
+    spent: list[float]  # by the worker so far: CPU seconds, and its largest child's bytes
+
+
+class Outcome(AttemptResult):
     op: Literal["outcome"]
     task: int
     usage: Usage
-    result: NotRequired[bytes]
-    wrote: NotRequired[
-        list[str]
-    ]  # the result must wait for a sync; these paths are among its files
-    error: NotRequired[Failure]
-    fatal: NotRequired[bool]
-    retry_after: NotRequired[float]
-    stall: NotRequired[str]  # the step's code is gone, or its input no longer fits it
-    cancelled: NotRequired[bool]  # a `Cancel` ended it
-    stack: NotRequired[str]  # where it was when the `Cancel` came
-    recycle: NotRequired[bool]  # steps have left what it cannot undo, so replace this worker
-    alone: NotRequired[bool]  # it cannot share the I/O worker, and is to run in a step worker
-    changes: NotRequired[str]  # if that is because of a call which it makes
 
 
-class Ask(TypedDict):
+class RequestMessage(TypedDict):
     """A running step wants something done, and waits for the `Answer` with this ID."""
 
-    op: Literal["ask"]
+    op: Literal["request"]
     task: int
     id: int
-    method: str
-    input: dict[str, Any]
-    urgent: NotRequired[bool]  # it holds up a shared loop, so it must not wait for another writer
+    body: StepRequest
+    urgent: bool  # it holds up the I/O worker's loop, so it must not wait for another writer
 
 
 class Answer(TypedDict):
     op: Literal["answer"]
     id: int
-    output: NotRequired[Any]
+    session: NotRequired[str]  # the ID of the session that was opened
     error: NotRequired[dict[str, str]]
+
+
+Question = Bind | Activate[Event] | Piece | Fit
+Reply = Bound | Activated | Pieced | Fitted
+REPLY_TO = {"bind": "bound", "activate": "activated", "piece": "pieced", "fit": "fitted"}
+
+ToWorker = Question | Evict | Execute | Cancel | Answer
+Received = Bind | Activate[dict[str, Any]] | Piece | Fit | Evict | Execute | Cancel  # in a worker
+
+FromAnyWorker = Ready | Broken | LogRecord
+FromStep = Progress | Outcome | RequestMessage
+FromWorker = FromAnyWorker | FromStep | Reply
+ForHandle = Started | AwaitLogRoom  # the `Worker` deals with these, and its listener sees none
 
 
 @dataclass(frozen=True)
@@ -254,7 +257,7 @@ class Worker(Protocol):
     role: Role
     pid: int | None  # known by the time of its first message
 
-    def send(self, message: Message) -> None: ...
+    def send(self, message: ToWorker) -> None: ...
 
     def memory(self, limit: int | None = None) -> int | None:
         """Resident bytes of its process tree; None for a thread.
@@ -276,7 +279,7 @@ class Worker(Protocol):
 
 
 class Listener(Protocol):
-    def on_message(self, worker: Worker, message: Message) -> None: ...
+    def on_message(self, worker: Worker, message: FromWorker) -> None: ...
 
     def on_output(self, worker: Worker, lines: str) -> None:
         """Lines from its stdout or stderr. All that a step wrote comes before its outcome."""
@@ -292,7 +295,7 @@ class Launcher(Protocol):
         """Raises `OSError` if the system has no process or descriptor to spare."""
 
     def with_new_code(self) -> "Launcher":
-        """One whose workers load the app from disk anew. This one's load it as it first was."""
+        """A launcher whose workers load the app from disk anew, and not as it was first read."""
 
     def changed_files(self) -> list[str]:
         """The app's modules that are no longer on disk as its workers run them."""

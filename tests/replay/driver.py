@@ -33,7 +33,6 @@ def activation(run_id, events, log, partial=False):
     return {
         "op": "activate",
         "run_id": run_id,
-        "epoch": 1,
         "events": [e for e in events if e.command or e.type in WAKING or e.slot == 1],
         "commands": sum(event.command for event in log),
         "patches": [event.data["name"] for event in log if event.type == "patch_recorded"],

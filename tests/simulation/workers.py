@@ -116,7 +116,7 @@ class _Workflows(_Worker):
 
 
 class _Steps(_Worker):
-    """A step is a generator from `flows.BODIES`, since a real one would block on its asks."""
+    """A step is a generator from `flows.BODIES`, since a real one would block on a request."""
 
     def send(self, message):
         if message["op"] == "execute":
@@ -134,16 +134,15 @@ class _Steps(_Worker):
         try:
             if "error" in answer:
                 raise OSError(answer["error"]["message"])
-            wanted = self._body.send(answer.get("output"))
+            wanted = self._body.send(answer if answer.get("op") == "answer" else None)
         except StopIteration as end:
             self.say(about | {"result": codec.encode(end.value, "the result")})
         except OSError as error:
             self.say(about | {"error": capture(error)})
         else:
             if isinstance(wanted, tuple):
-                method, input = wanted
-                self.say(
-                    {"op": "ask", "task": self._task, "id": 1, "method": method, "input": input}
-                )
+                method, fields = wanted
+                request = {"op": "request", "task": self._task, "id": 1, "urgent": False}
+                self.say(request | {"body": {"method": method, **fields}})
             else:
                 self._reactor.later(wanted, lambda: self._advance({}))

@@ -7,7 +7,7 @@ from localworld.coordinator.queue.deliveries import DeliveryQueue
 from localworld.coordinator.steps.pool import Pool, PoolWorker
 from localworld.ipc.frames import Message
 from localworld.queries.router import operation
-from localworld.workers.protocol import Role
+from localworld.workers.protocol import Ready, Role
 
 
 @dataclass(eq=False)
@@ -20,7 +20,7 @@ class ReloadOperations:
         pool = self._pool
         launcher = pool.launcher.with_new_code()
         on_trial: list[PoolWorker] = []
-        greetings: list[Message] = []
+        greetings: list[Ready] = []
         try:
             for role in (Role.WORKFLOW, Role.STEP):
                 on_trial.append(pool.launch_on_trial(role, launcher))

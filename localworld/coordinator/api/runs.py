@@ -21,6 +21,7 @@ from localworld.model.records import Run
 from localworld.queries.router import Patience, operation, suggest
 from localworld.queries.runs import RunQueries
 from localworld.units import seconds
+from localworld.workers.protocol import Bind, Bound
 
 Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 
@@ -58,7 +59,7 @@ class RunOperations:
         if priority:
             data["priority"] = priority
         wait = seconds("delay", delay or 0)
-        question = {"op": "bind", "workflow": workflow, "args": args, "kwargs": kwargs}
+        question: Bind = {"op": "bind", "workflow": workflow, "args": args, "kwargs": kwargs}
         self._locks.lock(run_id)  # among many hosts, this also reads the run
         run = None if id is None else self._records.run(run_id)
         if run is None:
@@ -80,16 +81,16 @@ class RunOperations:
         await self._commits.durable()
         return self._queries.get_run(run_id, payloads=False) | {"created": False}
 
-    async def _require_same(self, run: Run, question: Message) -> None:
+    async def _require_same(self, run: Run, question: Bind) -> None:
         if run.workflow != question["workflow"]:
             raise RunExists(f"run {run.id!r} exists already, of the workflow {run.workflow!r}")
-        existing = self._records.event(run.id, 1).payload
+        existing = self._records.event(run.id, 1).payload or b""
         if not (await self._bind(question | {"existing": existing}))["same"]:
             raise RunExists(f"run {run.id!r} exists already, with other input; choose another ID")
 
-    async def _bind(self, question: Message) -> Message:
+    async def _bind(self, question: Bind) -> Bound:
         """Only a worker knows the workflow's parameters, so it checks the arguments."""
-        name = question["workflow"]
+        name, died_before = question["workflow"], False
         while True:
             await self._link.attached()
             if name not in self._link.workflows:
@@ -98,10 +99,10 @@ class RunOperations:
             try:
                 answer = await self._link.ask(question)
             except WorkerLost as lost:
-                if lost.exit and question.get("again"):
+                if lost.exit and died_before:
                     cause = lost.exit.cause
                     raise InvalidInput(f"the worker died of these arguments: {cause}") from None
-                question = question | {"again": question.get("again") or bool(lost.exit)}
+                died_before |= bool(lost.exit)
                 continue
             if "error" in answer:
                 raise rebuild(answer["error"])

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import suppress
+from typing import Any
 
 from localworld.backends.sql.postgres.backend import PostgresBackend
 from localworld.backends.sql.postgres.lease import News
@@ -16,12 +17,13 @@ from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
 from localworld.model.records import Delivery
+from localworld.workers.protocol import Ready
 
 
 class ClusterHost(DatabaseHosting):
     def __init__(self, backend: PostgresBackend, reactor: Reactor, *, isolated: bool) -> None:
         super().__init__(backend, reactor, WorkflowLink(reactor, isolated=isolated))
-        self._published: tuple[Mode, Message] | None = None
+        self._published: tuple[Mode, Ready] | None = None
 
     def start(self, coordinator: Coordinator) -> None:
         self._claiming = Claiming(
@@ -95,13 +97,13 @@ class ClusterHost(DatabaseHosting):
         self.queue.bring_back(cleanup_lane(run_id))
         self.queue.bring_back(reusing_lane(run_id))
 
-    async def _work_out(self, question: Message) -> Message:
+    async def _work_out(self, question: Any) -> Message:
         if question["op"] == "reload":
             return await self._parts.reloading.reload()
         if question["op"] == "fit":
             await self._parts.check_payload(question["hook_id"], question["payload"])
             return {"fits": True}
-        return await self.link.ask(question)
+        return dict(await self.link.ask(question))
 
     def _on_cut_off(self) -> None:
         """From another thread, since the loop may be waiting for the database."""

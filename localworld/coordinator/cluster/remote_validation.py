@@ -4,6 +4,7 @@ import random
 import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 from localworld.backends.sql.postgres.host_registry import HostRegistry
 from localworld.coordinator.commit.waiters import Waiters
@@ -13,6 +14,7 @@ from localworld.coordinator.workflows.worker_link import WorkerLost, WorkflowLin
 from localworld.errors import LocalWorldError, Unavailable, describe
 from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
+from localworld.workers.protocol import Question, Ready, WorkflowSpec
 
 _LOOK_SECONDS = 1.0  # between looks at whether the host is still there
 
@@ -80,15 +82,15 @@ class RemoteLink(WorkflowLink):
     def __init__(self, reactor: Reactor) -> None:
         super().__init__(reactor, isolated=False)
 
-    def attach(self, member: PoolWorker, ready: Message) -> None:
+    def attach(self, member: PoolWorker, ready: Ready) -> None:
         self.member = member
 
-    def catalog(self) -> dict[str, Message]:
+    def catalog(self) -> dict[str, WorkflowSpec]:
         return {spec["name"]: spec for spec in self.questions.registry.workflows()}
 
     async def attached(self) -> None:
         self.questions.serving()
         self.workflows = self.catalog()
 
-    def ask(self, message: Message) -> Promise[Message]:
-        return self.questions.ask_any(message)
+    def ask(self, message: Question) -> Promise[Any]:
+        return self.questions.ask_any(dict(message))

@@ -26,11 +26,11 @@ from localworld.coordinator.steps.queued_writes import QueuedWrites
 from localworld.coordinator.steps.step_requests import StepRequests
 from localworld.coordinator.tasks import Tasks
 from localworld.errors import LocalWorldError, Refused, Unavailable, describe
-from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
 from localworld.model.events import Event, FailureKind
 from localworld.model.records import Checkpoint, Delivery, Key, Run, Step, StepStatus
 from localworld.units import show_size
+from localworld.workers.protocol import Answer, Execute, RequestMessage
 
 MAX_LOST = 25
 _MOST_SUSPICIONS = 2
@@ -80,7 +80,7 @@ class StepAttempts:
             step = self._start(txn, delivery, resources)
             if step is None:
                 return
-            message = self._message(txn.run, step) | {"cpus": resources.slots}
+            message = self._message(txn.run, step, resources.slots)
         execution = StepExecution(
             message["task"], delivery, step, resources, self._reactor, self._on_request
         )
@@ -143,7 +143,7 @@ class StepAttempts:
             return txn.get(Step, *key)
         return None
 
-    def _message(self, run: Run, step: Step) -> Message:
+    def _message(self, run: Run, step: Step, cpus: int) -> Execute:
         resumes = step.execution > 1 or run.retry_of
         saved = self._records.get(Checkpoint, *step.key) if resumes else None
         return {
@@ -152,18 +152,19 @@ class StepAttempts:
             "run_id": run.id,
             "origin": run.origin or run.id,
             "workflow": run.workflow,
-            "run_started_at": start_time(self._records, run) or run.started_at,
+            "run_started_at": start_time(self._records, run) or run.started_at or 0.0,
             "step_id": step.id,
             "name": step.name,
             "module": step.module,
             "attempt": step.attempt,
-            "input": self._records.step_input(step),
+            "input": self._records.step_input(step) or b"",
             "checkpoint": saved.payload if saved else None,
+            "cpus": cpus,
             "sync_files": step.options.get("sync_files", True),
             "resumes": bool(resumes),
         }
 
-    async def _execute(self, execution: StepExecution, message: Message) -> None:
+    async def _execute(self, execution: StepExecution, message: Execute) -> None:
         try:
             await self._commits.durable(deferrable=True)
         except Unavailable:
@@ -177,7 +178,7 @@ class StepAttempts:
             if execution.stop is None and execution.exit is None:
                 execution.failed_syncs = self._files.failures
                 execution.send(message)
-                message.clear()
+                message["input"], message["checkpoint"] = b"", None  # not kept while it runs
                 await execution.ended
                 self.prefetch.learn(execution)
                 if "alone" in execution.outcome:
@@ -196,21 +197,24 @@ class StepAttempts:
         if self._latest.get(execution.step.key) is execution:
             del self._latest[execution.step.key]
 
-    def _on_request(self, execution: StepExecution, ask: Message) -> None:
-        async def sync_files() -> None:
-            await self._sync_files(execution, ask["input"]["paths"], deferrable=False)
-            answer = {"op": "answer", "id": ask["id"]}
+    def _on_request(self, execution: StepExecution, request: RequestMessage) -> None:
+        def answer() -> None:
+            message: Answer = {"op": "answer", "id": request["id"]}
             if execution.sync_problem:
-                answer["error"] = describe(Unavailable(execution.sync_problem))
-            execution.member.worker.send(answer)
+                message["error"] = describe(Unavailable(execution.sync_problem))
+            execution.member.worker.send(message)
 
-        if ask["method"] == "sync_files":
-            self._tasks.spawn(sync_files())
-        elif ask["method"] == "checkpoint" and execution.sync_problem:
-            error = describe(Unavailable(execution.sync_problem))
-            execution.member.worker.send({"op": "answer", "id": ask["id"], "error": error})
+        async def sync_files(paths: list[str]) -> None:
+            await self._sync_files(execution, paths, deferrable=False)
+            answer()
+
+        body = request["body"]
+        if body["method"] == "sync_files":
+            self._tasks.spawn(sync_files(body["paths"]))
+        elif body["method"] == "checkpoint" and execution.sync_problem:
+            answer()
         else:
-            self._requests.on_request(execution, ask)
+            self._requests.on_request(execution, request)
 
     async def _sync_files(
         self, execution: StepExecution, paths: list[str], deferrable: bool

@@ -19,7 +19,8 @@ from localworld.model.events import (
 )
 from localworld.model.records import Delivery, Step
 from localworld.units import show_duration, show_size
-from localworld.workers.protocol import LEASE_ENDED, Exit
+from localworld.workers import protocol
+from localworld.workers.protocol import LEASE_ENDED, Execute, Exit, RequestMessage
 
 _MEASURE_SECONDS = 0.05
 
@@ -63,7 +64,7 @@ class StepExecution:
     step: Step
     resources: Resources
     _reactor: Reactor
-    _on_request: Callable[["StepExecution", Message], None]
+    _on_request: Callable[["StepExecution", RequestMessage], None]
 
     def __post_init__(self) -> None:
         self.unrecorded_end = True  # its end is not staged yet
@@ -78,7 +79,8 @@ class StepExecution:
         self.checkpointed = False
         self.stop: Stop | None = None
         self.progress: list[float] | None = None
-        self.outcome: Message = {}
+        self.outcome: protocol.AttemptResult = {}
+        self._usage: Usage | None = None  # as the worker reported it
         self.exit: Exit | None = None
         self.ended: Promise[None] = Promise()
         self._began = self._reactor.clock.monotonic()
@@ -101,7 +103,7 @@ class StepExecution:
         """Where it was when it was stopped or crashed, if that is known."""
         return self.outcome.get("stack") or (self.exit.stack if self.exit else "")
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Execute) -> None:
         self.sent = True
         self._began = self._reactor.clock.monotonic()
         if timeout := self.step.options.get("timeout"):
@@ -142,24 +144,23 @@ class StepExecution:
         crowded = self._inherited_bytes > room / 2 > 0
         return Stop.BYSTANDER if crowded else Stop.MEMORY
 
-    def on_message(self, message: Message) -> None:
-        if message["op"] == "ask":
+    def on_message(self, message: protocol.FromStep | protocol.Reply) -> None:
+        if message["op"] == "request":
             self._on_request(self, message)
         elif message["op"] == "progress":
             self.progress = [message["done"], message["total"]]
-        elif self.stop is Stop.MEMORY:
-            pass
-        elif self._peaked_between_looks(message):
-            self.outcome = {"usage": message["usage"]}
-            self.halt(Stop.MEMORY)
-        else:
+        elif message["op"] == "outcome" and self.stop is not Stop.MEMORY:
+            self._usage = message["usage"]
+            if self._peaked_between_looks(message):
+                self.halt(Stop.MEMORY)
+                return
             self.outcome = message
             if (
                 self.stop is None or self.placement.shared
             ):  # otherwise its processes must be dead first
                 self._end()
 
-    def _peaked_between_looks(self, outcome: Message) -> bool:
+    def _peaked_between_looks(self, outcome: protocol.Outcome) -> bool:
         if self.stop or not self.resources.memory_bytes:
             return False
         overran = self._overruns(outcome["usage"].get("peak_bytes", 0))
@@ -176,7 +177,7 @@ class StepExecution:
             timer.cancel()
         self.ended.resolve(None)
 
-    def source(self, message: Message) -> Source:
+    def source(self, owner: protocol.LogOwner) -> Source:
         return Source(self.step.run_id, self.step.name, self.step.id)
 
     def activity(self) -> list[Message]:
@@ -226,7 +227,7 @@ class StepExecution:
         return self._event("step_retrying", error=error, retry_at=retry_at)
 
     def _event(self, type: str, payload: bytes | None = None, **data: Any) -> Event:
-        usage: Usage | None = self.outcome.get("usage")
+        usage = self._usage
         if usage is None:
             usage = self.exit.usage.copy() if self.exit and not self.placement.shared else {}
             usage["wall_seconds"] = round(self.seconds, 6)

@@ -7,7 +7,7 @@ from localworld.coordinator.steps.execution import Placement, Resources, StepExe
 from localworld.coordinator.steps.pool import Pool, PoolWorker
 from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
-from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, Role
+from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, FromStep, LogOwner, Reply, Role
 
 _MOST_IO_WORKERS = 3  # counting retired ones that still run their last steps
 
@@ -71,7 +71,8 @@ class SharedWorker:
             self.member.retiring |= alike < _MOST_IO_WORKERS or not self._executions
         self._pool.after_step(self.member)
 
-    def on_message(self, message: Message) -> None:
+    def on_message(self, message: FromStep | Reply) -> None:
+        assert message["op"] in ("progress", "outcome", "request")
         if execution := self._executions.get(message["task"]):
             execution.on_message(message)
 
@@ -82,9 +83,9 @@ class SharedWorker:
                 execution.stop = Stop.SUSPECT
             execution.on_exit(exit)
 
-    def source(self, message: Message) -> Source:
-        execution = self._executions.get(message.get("task", 0))
-        return execution.source(message) if execution else Source()
+    def source(self, owner: LogOwner) -> Source:
+        execution = self._executions.get(owner.get("task", 0))
+        return execution.source(owner) if execution else Source()
 
     def activity(self) -> list[Message]:
         return [each for execution in self._executions.values() for each in execution.activity()]

@@ -15,7 +15,8 @@ from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor, Timer
 from localworld.system.machine import available_cpus, available_memory
 from localworld.units import size_in_bytes
-from localworld.workers.protocol import Exit, Launcher, Role, Worker
+from localworld.workers import protocol
+from localworld.workers.protocol import Exit, Launcher, Ready, Role, Worker
 
 _BACKOFF_SECONDS = (0.1, 10.0)
 _SHARED_HOLD_SECONDS = 0.05
@@ -24,12 +25,12 @@ _SHARED_HOLD_SECONDS = 0.05
 class WorkerHandler(Protocol):
     """Takes a worker's messages: a step's execution, or the link to a workflow worker."""
 
-    def on_message(self, message: Message) -> None: ...
+    def on_message(self, message: protocol.FromStep | protocol.Reply) -> None: ...
 
     def on_exit(self, exit: Exit) -> None: ...
 
-    def source(self, message: Message) -> log.Source:
-        """Whose log record this is. Output, which has no fields, is an empty message."""
+    def source(self, owner: protocol.LogOwner) -> log.Source:
+        """Whose log record this is. For plain output, `owner` is empty."""
 
     def activity(self) -> list[Message]: ...
 
@@ -45,7 +46,7 @@ class PoolWorker:
     fresh_bytes: int = 0  # its size with the app loaded, before any step
     retiring: bool = False  # it leaves in good order once its steps have ended
     held_for: log.Source | None = None  # whose backlog in the log its output waits for
-    trial: Promise[Message] | None = None  # set while it is no part of the pool yet
+    trial: Promise[Ready] | None = None  # set while it is no part of the pool yet
 
 
 class Pool:
@@ -67,7 +68,7 @@ class Pool:
         self.problems: dict[Role, str] = {}
         self._reactor = reactor
         self.launcher = launcher
-        self.on_workflow_worker: Callable[[PoolWorker, Message], None] = lambda *_: None
+        self.on_workflow_worker: Callable[[PoolWorker, Ready], None] = lambda *_: None
         self._on_problem = on_problem
         self._wanted = {Role.WORKFLOW: 1, Role.STEP: size}
         self._failures = 0
@@ -125,7 +126,7 @@ class Pool:
         self.members[worker] = PoolWorker(worker, trial=Promise())
         return self.members[worker]
 
-    def replace_all(self, tried: dict[PoolWorker, Message], launcher: Launcher) -> None:
+    def replace_all(self, tried: dict[PoolWorker, Ready], launcher: Launcher) -> None:
         """Take in those that passed their trial, and retire the others between steps."""
         if not self._wanted or any(member.leaving for member in tried):
             raise Unavailable("the reload was cut short by a shutdown, or a new worker's death")
@@ -185,18 +186,18 @@ class Pool:
             )
         return workers
 
-    def on_message(self, worker: Worker, message: Message) -> None:
-        member, op = self.members[worker], message["op"]
-        if op == "log":
+    def on_message(self, worker: Worker, message: protocol.FromWorker) -> None:
+        member = self.members[worker]
+        if message["op"] == "log":
             source = member.handler.source(message) if member.handler else log.Source()
             text, level = message["message"], message["level"]
             if level is None:
                 self.log.printed(source, text)
             elif self.log.logged(source, text, level) and worker.role is Role.STEP:
                 self._hold_output(member, source)
-        elif op == "broken":
+        elif message["op"] == "broken":
             member.problem = message["message"]
-        elif op == "ready":
+        elif message["op"] == "ready":
             member.ready = True
             if member.trial:
                 member.trial.resolve(message)
@@ -205,7 +206,7 @@ class Pool:
         elif member.handler:
             member.handler.on_message(message)
 
-    def _on_ready(self, member: PoolWorker, greeting: Message) -> None:
+    def _on_ready(self, member: PoolWorker, greeting: Ready) -> None:
         role = member.worker.role
         self.problems.pop(role, None)
         if not self.problems:

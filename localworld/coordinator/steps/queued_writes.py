@@ -11,17 +11,19 @@ from localworld.coordinator.steps.execution import StepExecution
 from localworld.coordinator.streams import StreamAuthor, StreamWrites
 from localworld.coordinator.tasks import Tasks
 from localworld.errors import LocalWorldError, Unavailable
-from localworld.ipc.frames import Message
 from localworld.model.records import Checkpoint, QueuedWrite, Step, evolve
+from localworld.model.step_requests import StepRequest
 
 _AGAIN_SECONDS = 0.5
 
 
-def queued_write(step: Step, number: int, input: Message) -> QueuedWrite:
-    """From the input of a step's request to write or close a stream."""
+def queued_write(step: Step, number: int, body: StepRequest) -> QueuedWrite:
+    """From a step's request to write or close a stream."""
+    assert body["method"] == "streams.write" or body["method"] == "streams.close"
     id = f"{step.id}:{step.execution:09d}:{number:012d}"
-    closes, payload = "value" not in input, input.get("value", b"null")
-    return QueuedWrite(step.run_id, id, step.id, step.attempt, input["name"], closes, payload)
+    closes = body["method"] == "streams.close"
+    payload = body["value"] if body["method"] == "streams.write" else b"null"
+    return QueuedWrite(step.run_id, id, step.id, step.attempt, body["name"], closes, payload)
 
 
 @dataclass(eq=False)

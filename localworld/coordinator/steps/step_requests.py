@@ -1,16 +1,14 @@
-"""What running steps ask for over their pipes.
+"""Carries out the requests that running steps send over their pipes.
 
-An urgent request holds up every step of the I/O worker, perhaps the very one whose session it waits
+An urgent request holds up every step of the I/O worker, perhaps the one whose session it waits
 for. So once it has to wait for another writer it is answered early, and carried out in its turn.
 A checkpoint cannot be answered early, and stores such writes with itself instead.
 """
 
 import itertools
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from localworld.coordinator.commit.group_commit import GroupCommit
 from localworld.coordinator.commit.record_cache import RecordCache
@@ -21,8 +19,9 @@ from localworld.coordinator.steps.queued_writes import queued_write
 from localworld.coordinator.streams import StreamAuthor, StreamWrites
 from localworld.coordinator.tasks import Promise, Tasks
 from localworld.errors import LocalWorldError, Refused, Unavailable, describe
-from localworld.ipc.frames import Message
 from localworld.model.records import Checkpoint, QueuedWrite, Step, StepStatus, Stream
+from localworld.model.step_requests import StepRequest, WriteChunk
+from localworld.workers.protocol import Answer, RequestMessage
 
 MAX_EARLY_BYTES = 64 << 20  # of one step's requests that are answered but not carried out
 _REQUEST_BYTES = 1024  # about what one costs to keep, apart from its value
@@ -35,6 +34,7 @@ class _Batch:
 
     session: str | None
     requests: list["_Request"]
+    values: list[bytes]
     full: bool = False
     stored: Promise[None] = field(default_factory=Promise)
 
@@ -42,21 +42,21 @@ class _Batch:
 @dataclass(eq=False)
 class _Request:
     id: int
-    method: str
-    input: Message
+    body: StepRequest
     urgent: bool
     answered: bool = False
     staged: bool = False  # its change to the stream is on its way to storage
     queued: QueuedWrite | None = None  # as a checkpoint has stored it
     done: Promise[None] = field(default_factory=Promise)
 
-    @property
-    def stream(self) -> str | None:
-        return self.input.get("name")
-
-    @property
-    def size_bytes(self) -> int:
-        return _REQUEST_BYTES + len(self.input.get("value", b""))
+    def __post_init__(self) -> None:
+        body, self.method = self.body, self.body["method"]
+        self.stream: str | None = None
+        self.size_bytes = _REQUEST_BYTES
+        if body["method"] not in ("checkpoint", "sync_files", "settle"):
+            self.stream = body["name"]
+        if body["method"] == "checkpoint" or body["method"] == "streams.write":
+            self.size_bytes += len(body["value"])
 
 
 @dataclass
@@ -64,14 +64,10 @@ class _Caller:
     execution: StepExecution
     last_batch: dict[str, _Batch] = field(default_factory=dict)
     undone: dict[int, _Request] = field(default_factory=dict)  # oldest first
-    behind: dict[str | None, _Request] = field(
-        default_factory=dict
-    )  # by stream, the last answered early
+    behind: dict[str | None, _Request] = field(default_factory=dict)  # the last answered early
     waited_for: set[str] = field(default_factory=set)  # streams with a wait under way
     early_bytes: int = 0
-    unsaved: dict[int, _Request] = field(
-        default_factory=dict
-    )  # early writes that no checkpoint has
+    unsaved: dict[int, _Request] = field(default_factory=dict)  # early, and in no checkpoint
     failure: LocalWorldError | None = None  # the first that came too late for its answer
     sessions: dict[str, str] = field(default_factory=dict)  # by the ID that was answered early
 
@@ -85,21 +81,11 @@ class StepRequests:
 
     def __post_init__(self) -> None:
         self._callers: dict[StepExecution, _Caller] = {}
-        # Each takes the caller, the request, and its input as keywords.
-        self._methods: dict[str, Callable[..., Awaitable[Any]]] = {
-            "checkpoint": self._checkpoint,
-            "settle": self._settle,
-            "streams.check": self._check,
-            "streams.write": self._write,
-            "streams.close": self._close,
-            "streams.open_session": self._open_session,
-            "streams.release_session": self._release_session,
-        }
 
-    def on_request(self, execution: StepExecution, message: Message) -> None:
+    def on_request(self, execution: StepExecution, message: RequestMessage) -> None:
         if (caller := self._callers.get(execution)) is None:
             caller = self._callers[execution] = _Caller(execution)
-        request = _Request(message["id"], message["method"], message["input"], "urgent" in message)
+        request = _Request(message["id"], message["body"], message["urgent"])
         after = []
         if request.method == "settle":
             after = list(caller.undone.values())
@@ -108,12 +94,12 @@ class StepRequests:
         elif request.stream in caller.behind:
             after = [caller.behind[request.stream]]
         if after and request.urgent:
-            if "value" in request.input and caller.early_bytes >= MAX_EARLY_BYTES:
+            if "value" in request.body and caller.early_bytes >= MAX_EARLY_BYTES:
                 problem = (
                     f"this cpus=0 step has {MAX_EARLY_BYTES >> 20} MiB waiting for another writer "
                     "to end its session on a stream. With cpus=1 it would wait for its turn"
                 )
-                return self._answer(caller, request, error=describe(Refused(problem)))
+                return self._answer(caller, request, Refused(problem))
             self._answer_early(caller, request)
         caller.undone[request.id] = request
         if request.urgent and request.stream is not None and request.stream in caller.waited_for:
@@ -132,22 +118,18 @@ class StepRequests:
     async def _serve(self, caller: _Caller, request: _Request, after: list[Promise[None]]) -> None:
         for done in after:
             await done
-        if session := caller.sessions.get(request.input.get("session", "")):
-            request.input["session"] = session
-        output = error = None
+        session = error = None
         try:
-            output = await self._methods[request.method](caller, request, **request.input)
+            session = await self._carry_out(caller, request)
         except LocalWorldError as caught:
             error = caught
         if not request.answered:
-            self._answer(
-                caller, request, **{"error": describe(error)} if error else {"output": output}
-            )
+            self._answer(caller, request, error, session)
         else:
             caller.early_bytes -= request.size_bytes
             caller.failure = caller.failure or error
-            if output:
-                caller.sessions[f"early-{request.id}"] = output["session"]
+            if session:
+                caller.sessions[f"early-{request.id}"] = session
             if caller.behind.get(request.stream) is request:
                 del caller.behind[request.stream]
         del caller.undone[request.id]
@@ -156,18 +138,51 @@ class StepRequests:
             caller.waited_for.clear()
         request.done.resolve(None)
 
-    def _answer(self, caller: _Caller, request: _Request, **answer: object) -> None:
+    async def _carry_out(self, caller: _Caller, request: _Request) -> str | None:
+        """Gives the ID of the session, if it opened one."""
+        body = request.body
+        if body["method"] in ("settle", "checkpoint", "streams.close") and caller.failure:
+            raise caller.failure  # a checkpoint or a stream that lacks chunks must not look whole
+        if body["method"] == "checkpoint":
+            await self._checkpoint(caller, body["value"])
+        elif body["method"] == "streams.write":
+            await self._write(caller, request, body)
+        elif body["method"] == "streams.check":
+            self._streams.require_open(self._writer(caller, body["name"]), body["name"])
+        elif body["method"] == "streams.open_session":
+            name = body["name"]
+            return (await self._streams.open_session(self._writer(caller, name), name)).id
+        elif body["method"] == "streams.close" or body["method"] == "streams.release_session":
+            name, session = body["name"], caller.sessions.get(body["session"], body["session"])
+            if body["method"] == "streams.close":
+                await self._streams.close(self._writer(caller, name, request), name, session)
+            else:
+                await self._streams.release_session(self._writer(caller, name), name, session)
+        return None
+
+    def _answer(
+        self,
+        caller: _Caller,
+        request: _Request,
+        error: LocalWorldError | None,
+        session: str | None = None,
+    ) -> None:
         request.answered = True
+        answer: Answer = {"op": "answer", "id": request.id}
+        if error:
+            answer["error"] = describe(error)
+        elif session:
+            answer["session"] = session
         if caller.execution.exit is None:
-            caller.execution.member.worker.send({"op": "answer", "id": request.id, **answer})
+            caller.execution.member.worker.send(answer)
 
     def _answer_early(self, caller: _Caller, request: _Request) -> None:
         caller.behind[request.stream] = request
         caller.early_bytes += request.size_bytes
         if request.method in ("streams.write", "streams.close"):
             caller.unsaved[request.id] = request
-        # Only the opening of a session has an output that is used.
-        self._answer(caller, request, output={"session": f"early-{request.id}", "sequence": 0})
+        # Only the opening of a session uses this stand-in for the session's ID.
+        self._answer(caller, request, None, f"early-{request.id}")
 
     def _writer(self, caller: _Caller, name: str, *requests: _Request) -> StreamAuthor:
         def on_change(txn: RunTransaction) -> None:
@@ -195,12 +210,7 @@ class StepRequests:
                             self._answer_early(caller, request)
         return caller.execution.ended.done
 
-    async def _settle(self, caller: _Caller, _: _Request) -> None:
-        if caller.failure:
-            raise caller.failure
-
-    async def _checkpoint(self, caller: _Caller, request: _Request, value: bytes) -> None:
-        await self._settle(caller, request)
+    async def _checkpoint(self, caller: _Caller, value: bytes) -> None:
         execution, step = caller.execution, caller.execution.step
         for failures in itertools.count(1):
             try:
@@ -215,7 +225,7 @@ class StepRequests:
                     writes = list(caller.unsaved.values())
                     for write in writes:
                         if not write.staged:
-                            write.queued = queued_write(step, write.id, write.input)
+                            write.queued = queued_write(step, write.id, write.body)
                             txn.put(write.queued)
                 execution.checkpointed = True
                 await self._commits.durable()
@@ -227,28 +237,20 @@ class StepRequests:
                     raise
             await self._tasks.sleep(backoff(failures, _STORAGE_BACKOFF_SECONDS))
 
-    async def _check(self, caller: _Caller, _: _Request, name: str) -> None:
-        self._streams.require_open(self._writer(caller, name), name)
-
-    async def _write(
-        self,
-        caller: _Caller,
-        request: _Request,
-        name: str,
-        value: bytes,
-        session: str | None = None,
-        sequence: int = 0,
-    ) -> None:
+    async def _write(self, caller: _Caller, request: _Request, body: WriteChunk) -> None:
+        name, session, sequence = body["name"], body.get("session"), body.get("sequence", 0)
+        session = session and caller.sessions.get(session, session)
         before = caller.last_batch.get(name)
         if before and not before.full and before.session == session:
             before.requests.append(request)
+            before.values.append(body["value"])
             return await before.stored
-        batch = caller.last_batch[name] = _Batch(session, [request])
+        batch = caller.last_batch[name] = _Batch(session, [request], [body["value"]])
         try:
             if before:
                 await before.stored  # its failure is this one's too, so the stream has no gap
             batch.full = True
-            values = [each.input["value"] for each in batch.requests]
+            values = batch.values
             sequences = range(sequence, sequence + len(values) if session else sequence)
             writer = self._writer(caller, name, *batch.requests)
             await self._streams.write(writer, name, values, session=session, sequences=sequences)
@@ -256,16 +258,5 @@ class StepRequests:
             batch.stored.reject(error)
             raise
         finally:
-            batch.full, batch.requests = True, []
+            batch.full, batch.requests, batch.values = True, [], []
         return batch.stored.resolve(None)
-
-    async def _close(self, caller: _Caller, request: _Request, name: str, session: str) -> None:
-        await self._settle(caller, request)  # a stream that lacks chunks must not look complete
-        await self._streams.close(self._writer(caller, name, request), name, session)
-
-    async def _open_session(self, caller: _Caller, _: _Request, name: str) -> Message:
-        session = await self._streams.open_session(self._writer(caller, name), name)
-        return {"session": session.id, "sequence": 0}
-
-    async def _release_session(self, caller: _Caller, _: _Request, name: str, session: str) -> None:
-        await self._streams.release_session(self._writer(caller, name), name, session)

@@ -28,7 +28,7 @@ from localworld.coordinator.workflows.live_runs import LiveRun
 from localworld.coordinator.workflows.worker_link import WorkerLost
 from localworld.coordinator.workflows.workers import WorkflowWorkers, WorkflowWorkerState
 from localworld.errors import LocalWorldError
-from localworld.ipc.frames import Message
+from localworld.model.activation import Activated
 from localworld.model.events import Event
 from localworld.model.records import Delivery, Run, RunStatus
 from localworld.workers.protocol import Exit, Role
@@ -237,10 +237,10 @@ class Activations:
         await self._tasks.sleep(0)
 
     async def _record(
-        self, run_id: str, worker: WorkflowWorkerState, live: LiveRun, answer: Message
+        self, run_id: str, worker: WorkflowWorkerState, live: LiveRun, answer: Activated
     ) -> bool:
         """Whether the commands were recorded and the run is still live."""
-        commands = [Event(**command | {"command": True}) for command in answer["commands"]]
+        commands = [Event(**command, command=True) for command in answer["commands"]]
         if live.reuse:
             live.reuse.catch_up(self._commits.begin(run_id).run.event_count)
             commands = live.reuse.with_last_payloads(live.reuse.adopt(commands))

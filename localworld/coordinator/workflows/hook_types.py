@@ -7,6 +7,7 @@ from localworld.coordinator.workflows.activations import Activations
 from localworld.coordinator.workflows.worker_link import WorkerLost
 from localworld.errors import InvalidInput, Unavailable, rebuild
 from localworld.model.records import Hook
+from localworld.workers.protocol import Fit
 
 Check = Callable[[str, bytes], Awaitable[None]]  # takes the ID of a typed hook, and a payload
 
@@ -33,7 +34,7 @@ async def check_in_worker(
                 "does not replay on the code that is being served. Send it again once it does"
             )
         replay = worker.live.get(run.id)
-        question = {"op": "fit", "run_id": run.id, "hook_id": hook.id, "payload": payload}
+        question: Fit = {"op": "fit", "run_id": run.id, "hook_id": hook.id, "payload": payload}
         try:
             answer = await worker.link.ask(question)
         except WorkerLost as lost:

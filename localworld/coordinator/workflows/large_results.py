@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from localworld.coordinator.workflows.worker_link import WorkerLost, WorkflowLink
-from localworld.ipc.frames import Message
+from localworld.model.activation import Activate
 from localworld.model.events import Event
 from localworld.model.records import evolve
 
@@ -16,10 +16,12 @@ def is_large_result(event: Event) -> bool:
     return event.type in _RESULTS and len(event.payload or b"") > LARGE_BYTES
 
 
-async def send_ahead(link: WorkflowLink, activation: Message, cached: Callable[[], bool]) -> bool:
+async def send_ahead(
+    link: WorkflowLink, activation: Activate[Event], cached: Callable[[], bool]
+) -> bool:
     """Have the worker decode the last event's result. False if the run is evicted meanwhile."""
     event = activation["events"][-1]
-    member, payload, at = link.member, event.payload, 0
+    member, payload, at = link.member, event.payload or b"", 0
     activation["events"][-1] = evolve(event, payload=None)
     activation["sent_ahead"] = True
     while True:

@@ -1,6 +1,5 @@
 """Which runs the workflow worker holds, and which of their events it has yet to see."""
 
-import itertools
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from localworld.backends.interface import Commit
 from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.coordinator.run_retry.reuse import Reuse
 from localworld.coordinator.workflows.large_results import LARGE_BYTES
-from localworld.ipc.frames import Message
+from localworld.model.activation import Activate
 from localworld.model.events import WAKING, Event
 from localworld.model.records import Run, evolve
 
@@ -24,7 +23,6 @@ def _replayed(event: Event) -> bool:
 
 @dataclass
 class LiveRun:
-    epoch: int
     known: int = 0  # events up to this slot were sent, are in `unsent`, or do not matter
     unsent: list[Event] = field(default_factory=list)
     reuse: Reuse | None = None  # of a retry, once it has been read
@@ -40,7 +38,6 @@ class LiveRuns:
 
     def __post_init__(self) -> None:
         self._runs: OrderedDict[str, LiveRun] = OrderedDict()
-        self._epochs = itertools.count(1)
 
     def get(self, run_id: str) -> LiveRun | None:
         return self._runs.get(run_id)
@@ -72,13 +69,13 @@ class LiveRuns:
             live and live.known >= slot and not (live.unsent and live.unsent[0].slot <= slot)
         )
 
-    def next_activation(self, run: Run, last_slot: int | None = None) -> Message:
+    def next_activation(self, run: Run, last_slot: int | None = None) -> Activate[Event]:
         """With `last_slot`, it brings the run no further than that and asks for no commands."""
         live = self._runs.get(run.id)
         if live is None:
             if len(self._runs) >= CAPACITY:
                 self.evict(next(iter(self._runs)))
-            live = self._runs[run.id] = LiveRun(next(self._epochs))
+            live = self._runs[run.id] = LiveRun()
         self._runs.move_to_end(run.id)
         if live.known < run.event_count and len(live.unsent) < _EVENTS_PER_MESSAGE:
             last = min(run.event_count, live.known + _EVENTS_PER_MESSAGE)
@@ -97,7 +94,6 @@ class LiveRuns:
         return {
             "op": "activate",
             "run_id": run.id,
-            "epoch": live.epoch,
             "events": events,
             "commands": run.commands,
             "patches": run.patches,

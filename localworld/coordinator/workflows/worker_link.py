@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import Any, overload
 
 from localworld.backends.interface import Commit
 from localworld.coordinator.log import Source
@@ -11,7 +12,10 @@ from localworld.coordinator.workflows import quarantine
 from localworld.errors import Unavailable
 from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
-from localworld.workers.protocol import Exit
+from localworld.model.activation import Activate, Activated
+from localworld.model.events import Event
+from localworld.workers import protocol
+from localworld.workers.protocol import Exit, Question, Ready, Reply
 
 _TICK_SECONDS = 0.25
 _EVICTION_SECONDS = 0.05
@@ -38,16 +42,16 @@ class WorkflowLink:
         # The seconds that an activation may take, given whether other questions wait behind it.
         self.patience: Callable[[bool], float] = lambda _: quarantine.PATIENCE_SECONDS
         self.member: PoolWorker | None = None
-        self.app: Message = {"workflows": []}  # the latest worker's `Ready`
-        self.workflows: dict[str, Message] = {}
-        self._questions: deque[tuple[Message, Promise[Message]]] = deque()
+        self.app: Ready = {"op": "ready", "workflows": []}  # from the latest worker
+        self.workflows: dict[str, protocol.WorkflowSpec] = {}
+        self._questions: deque[tuple[Question, Promise[Reply]]] = deque()
         self._attached: Promise[None] = Promise()
 
     @property
     def busy(self) -> bool:
         return bool(self._questions)
 
-    def attach(self, member: PoolWorker, ready: Message) -> None:
+    def attach(self, member: PoolWorker, ready: Ready) -> None:
         if self.member:
             self.member.handler = None
             self._drop_questions(None)
@@ -57,10 +61,10 @@ class WorkflowLink:
         self._attached.resolve(None)
 
     def concurrency(self, workflow: str) -> int | None:
-        limit: int | None = self.workflows.get(workflow, {}).get("concurrency")
-        return limit
+        spec = self.workflows.get(workflow)
+        return spec["concurrency"] if spec else None
 
-    def catalog(self) -> dict[str, Message]:
+    def catalog(self) -> dict[str, protocol.WorkflowSpec]:
         return self.workflows
 
     def give_up(self, problem: str) -> None:
@@ -84,8 +88,16 @@ class WorkflowLink:
             self.member.worker.send({"op": "evict", "run_ids": list(self._evicted)})
         self._evicted.clear()
 
-    def ask(self, message: Message) -> Promise[Message]:
-        answer: Promise[Message] = Promise()
+    @overload
+    def ask(self, message: Activate[Event]) -> Promise[Activated]: ...
+    @overload
+    def ask(self, message: protocol.Bind) -> Promise[protocol.Bound]: ...
+    @overload
+    def ask(self, message: protocol.Fit) -> Promise[protocol.Fitted]: ...
+    @overload
+    def ask(self, message: protocol.Piece) -> Promise[protocol.Pieced]: ...
+    def ask(self, message: Question) -> Promise[Any]:
+        answer: Promise[Reply] = Promise()
         if self.member:
             if message.get("run_id") in self._evicted:
                 self._send_evictions()
@@ -120,7 +132,8 @@ class WorkflowLink:
                 self.member.worker.stop() if final else self.member.worker.kill()
             self._reactor.later(_TICK_SECONDS, self._tick)
 
-    def on_message(self, message: Message) -> None:
+    def on_message(self, message: protocol.FromStep | Reply) -> None:
+        assert message["op"] not in ("progress", "outcome", "request")
         if self._exceeded is not None:
             return  # it is being stopped, and this question takes the blame
         self._ticks = 0
@@ -137,9 +150,10 @@ class WorkflowLink:
         self._questions.clear()
         self._ticks, self._exceeded = 0, None
 
-    def source(self, message: Message) -> Source:
-        asked = self._questions[0][0] if self._questions else {}
-        return Source(message.get("run_id") or asked.get("run_id"))
+    def source(self, owner: protocol.LogOwner) -> Source:
+        asked = self._questions[0][0] if self._questions else None
+        asked_about = asked["run_id"] if asked and asked["op"] != "bind" else None
+        return Source(owner.get("run_id") or asked_about)
 
     def activity(self) -> list[Message]:
         return []

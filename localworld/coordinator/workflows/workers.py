@@ -10,9 +10,10 @@ from localworld.coordinator.workflows.large_results import is_large_result, send
 from localworld.coordinator.workflows.live_runs import LiveRuns
 from localworld.coordinator.workflows.quarantine import Quarantine
 from localworld.coordinator.workflows.worker_link import WorkflowLink
-from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
-from localworld.workers.protocol import Role
+from localworld.model.activation import Activate, Activated
+from localworld.model.events import Event
+from localworld.workers.protocol import Ready, Role
 
 
 @dataclass(eq=False)
@@ -26,7 +27,7 @@ class WorkflowWorkerState:
     def ready(self) -> bool:
         return self.link.member is not None and not self.link.member.leaving
 
-    async def activate(self, question: Message) -> Message | None:
+    async def activate(self, question: Activate[Event]) -> Activated | None:
         """The answer, or None if the run was evicted meanwhile. Raises `WorkerLost`."""
         run_id = question["run_id"]
         sender = self.live.get(run_id)
@@ -84,7 +85,7 @@ class WorkflowWorkers:
     def busy(self) -> bool:
         return any(worker.link.busy for worker in self._workers.values())
 
-    def attach(self, member: PoolWorker, ready: Message) -> None:
+    def attach(self, member: PoolWorker, ready: Ready) -> None:
         worker = self._workers[member.worker.role]
         worker.link.attach(member, ready)
         worker.live.evict_all()

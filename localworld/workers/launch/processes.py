@@ -15,7 +15,6 @@ from typing import IO, Self
 
 from localworld.ipc import descriptors
 from localworld.ipc.channel import Channel
-from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor
 from localworld.model.events import Usage
 from localworld.sdk.definitions import Runners
@@ -26,11 +25,13 @@ from localworld.workers.launch.exits import describe_exit, users_frames
 from localworld.workers.launch.output import Output
 from localworld.workers.protocol import (
     LEASE_ENDED,
-    LOG_ROOM,
     STOP_GRACE_SECONDS,
     Exit,
+    ForHandle,
+    FromWorker,
     Listener,
     Role,
+    ToWorker,
     Worker,
 )
 from localworld.workers.runtime.app import PACKAGE_FOLDER, AppSource, locate
@@ -149,7 +150,7 @@ class _ProcessWorker:
         self._spent = (0.0, 0)  # before this attempt: CPU seconds, and the largest child's bytes
         self._peak_bytes = 0  # of the whole tree, as far as it was measured in this attempt
         self._ordered: set[bytes] = set()
-        self._awaiting_room: list[int] = []  # the IDs of asks
+        self._awaiting_room: list[int] = []  # the IDs of `AwaitLogRoom` messages
         self._read_this_turn = False
         # A worker without its pipe is of no use. The grace lets a dying one show its own cause.
         self._channel = Channel(self._reactor, self._pipe, self._on_message, self.retire)
@@ -158,7 +159,7 @@ class _ProcessWorker:
         self._control.setblocking(False)
         self._reactor.watch(self._control.fileno(), self._on_report)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: ToWorker) -> None:
         self._conversation.sent(message)
         self._channel.send(message)
 
@@ -194,19 +195,19 @@ class _ProcessWorker:
             with suppress(OSError):  # the reaper is gone, and reading will say so
                 self._control.send(order)
 
-    def _on_message(self, message: Message) -> None:
-        if self.pid is None:
-            self.pid = message["pid"]  # a greeting, which comes before anything else
+    def _on_message(self, message: FromWorker | ForHandle) -> None:
+        self._conversation.check(message)
+        if message["op"] == "started":
+            self.pid = self.pid or message["pid"]
             return
-        if "spent" in message:
-            cpu_seconds, largest_bytes = message.pop("spent")
-            self._spent, self._peak_bytes = (float(cpu_seconds), int(largest_bytes)), 0
-        if message.get("method") == LOG_ROOM:
-            self._awaiting_room.append(int(message["id"]))
+        if message["op"] == "await_log_room":
+            self._awaiting_room.append(message["id"])
             self.hold_output(self._output.held)
             return
-        self._conversation.check(message)
-        if message["op"] not in ("log", "progress", "ask"):
+        if (message["op"] == "ready" or message["op"] == "outcome") and "spent" in message:
+            cpu_seconds, largest_bytes = message.pop("spent")
+            self._spent, self._peak_bytes = (cpu_seconds, int(largest_bytes)), 0
+        if message["op"] not in ("log", "progress", "request"):
             self._output.drain()
         elif not (self._output.held or self._read_this_turn):
             # One read for all messages of this turn: each system call may wait for the GIL.

@@ -13,10 +13,9 @@ from contextlib import suppress
 
 from localworld.errors import UsageError
 from localworld.ipc.channel import Channel
-from localworld.ipc.frames import Message
 from localworld.ipc.reactor import Reactor, Timer
 from localworld.sdk.definitions import Runners
-from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, Listener, Role, Worker
+from localworld.workers.protocol import STOP_GRACE_SECONDS, Exit, Listener, Role, ToWorker, Worker
 from localworld.workers.runtime import app, roles
 from localworld.workers.runtime.pipe import Stopped, WorkerPipe
 from localworld.workers.step.attempt_scope import ThreadScope
@@ -75,10 +74,10 @@ class _ThreadWorker:
     def _run(self, runners: Runners | str) -> None:
         try:
             try:
-                with roles.lifetime(self._pipe):
+                with roles.lifetime(self._pipe.send):
                     loaded, scope = app.load(runners), ThreadScope()
                     self._worker = roles.worker_class(self.role)(self._pipe, loaded, scope)
-                    roles.work(self.role, self._pipe, self._worker, scope, flush=lambda: None)
+                    roles.work(self._pipe, self._worker, scope, flush=lambda: None)
             finally:
                 with self._alive_lock:
                     self._alive = False
@@ -91,7 +90,7 @@ class _ThreadWorker:
                 self._their_socket.shutdown(socket.SHUT_RDWR)
             self._their_socket.close()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: ToWorker) -> None:
         self._channel.send(message)
 
     def memory(self, limit: int | None = None) -> int | None:

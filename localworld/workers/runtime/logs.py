@@ -7,29 +7,28 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TextIO
 
-from localworld.ipc.frames import Message
 from localworld.workers.launch.output import LineBuffer
-from localworld.workers.protocol import LOG_ROOM
+from localworld.workers.protocol import Answer, LogOwner
 from localworld.workers.runtime.pipe import WorkerPipe, sendable
 
 # The `task` or `run_id` of the code that is running, or None if it is a replay and must be quiet.
-Owner = Callable[[], Message | None]
+Owner = Callable[[], LogOwner | None]
 
 _LONGEST_RECORD = 1 << 15  # characters
 _PRINT_PIECE = 1 << 14  # characters; with an unfinished line before it, it still fits a record
 _RECORDS_PER_WAIT = 64
 
 
-def _send(pipe: WorkerPipe, owner: Message, level: int | None, logger: str, text: str) -> None:
+def _send(pipe: WorkerPipe, owner: LogOwner, level: int | None, logger: str, text: str) -> None:
     if len(text) > _LONGEST_RECORD:
         half = _LONGEST_RECORD // 2
         text = f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
     if pipe.cut_off:
         print(text, file=sys.__stderr__)
         return
-    record = {"op": "log", "level": level, "logger": sendable(logger), "message": sendable(text)}
+    logger, text = sendable(logger), sendable(text)
     with suppress(ConnectionError):
-        pipe.send(record | owner)
+        pipe.send({"op": "log", "level": level, "logger": logger, "message": text, **owner})
 
 
 class _Forwarder(logging.Handler):
@@ -51,9 +50,9 @@ class _Forwarder(logging.Handler):
                 self.handleError(record)
 
     def _wait_for_room(self) -> None:
-        answers: list[Message] = []
+        answers: list[Answer] = []
         with suppress(ConnectionError):
-            self._pipe.ask({"method": LOG_ROOM}, answers.append)
+            self._pipe.send({"op": "await_log_room", "id": self._pipe.expect(answers.append)})
             self._pipe.wait(lambda: answers)
 
 
@@ -82,7 +81,7 @@ class OwnedPrints:
         self._stream = stream
         self._owner = owner
         self._pipe = pipe
-        self._writer: Message = {}
+        self._writer: LogOwner = {}
         self._lock = threading.RLock()
         self._lines = LineBuffer(lambda lines: _send(pipe, self._writer, None, name, lines))
 

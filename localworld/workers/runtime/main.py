@@ -41,8 +41,8 @@ def main(setup: dict[str, Any]) -> None:
     _disown_in_forks(pipe, sock, (setup["stack"], stop_flag))
     pid = os.getpid()
     try:
-        with roles.lifetime(pipe):
-            pipe.send({"pid": pid})
+        with roles.lifetime(pipe.send):
+            pipe.send({"op": "started", "pid": pid})
             _work(role, pipe, stop_flag, setup)
     finally:
         if pipe.cut_off and os.getpid() == pid:
@@ -77,7 +77,7 @@ def _work(role: Role, pipe: WorkerPipe, stop_flag: int, setup: dict[str, Any]) -
     snapshot.loading_app = False
     if role is Role.WORKFLOW:
         snapshot.add_neighbours()
-    scope = ProcessScope(setup["pools"])
+    scope = ProcessScope(role, setup["pools"])
     worker = new_worker(pipe, runners, scope)
     forward_records(pipe, worker.owner, may_wait=role is Role.STEP)
     prints: list[OwnedPrints] = []
@@ -91,7 +91,7 @@ def _work(role: Role, pipe: WorkerPipe, stop_flag: int, setup: dict[str, Any]) -
             stream.finish_line()
         _flush()
 
-    roles.work(role, pipe, worker, scope, flush)
+    roles.work(pipe, worker, scope, flush)
 
 
 def _flush() -> None:

@@ -6,7 +6,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from localworld.ipc.frames import READ_BYTES, Message, Parser, Pipe
+from localworld.ipc.frames import READ_BYTES, Parser, Pipe
+from localworld.workers.protocol import Answer, ForHandle, FromWorker, Received
 
 
 class Stopped(SystemExit):
@@ -24,26 +25,26 @@ class WorkerPipe:
         self._lock = threading.RLock()  # the lock of `_changed`, cheaper to take directly
         self._changed = threading.Condition(self._lock)
         self._reading = False
-        self._inbox: deque[Message] = deque()
-        self._ask_ids = itertools.count(1)
-        self._on_answer: dict[int, Callable[[Message], object]] = {}
+        self._inbox: deque[Received] = deque()
+        self._request_ids = itertools.count(1)
+        self._on_answer: dict[int, Callable[[Answer], object]] = {}
         # Nothing more may be sent. Set in a forked child, and by a stop, which may have cut a
         # frame short and must not be reported as the step's own failure.
         self.cut_off = False
 
-    def send(self, message: Message) -> None:
+    def send(self, message: FromWorker | ForHandle) -> None:
         if self.cut_off:
             raise Stopped
         with self._send_lock:
             self._frames.send(message)
 
-    def ask(self, question: Message, on_answer: Callable[[Message], object]) -> None:
-        """`on_answer` is called later, inside some thread's `wait`, `poll` or `receive`."""
-        id = next(self._ask_ids)
+    def expect(self, on_answer: Callable[[Answer], object]) -> int:
+        """A new request ID. `on_answer` runs in some thread's `wait`, `poll` or `receive`."""
+        id = next(self._request_ids)
         self._on_answer[id] = on_answer
-        self.send(question | {"op": "ask", "id": id})
+        return id
 
-    def receive(self) -> Message:
+    def receive(self) -> Received:
         """The next message that is not an answer. Raises `ConnectionError` at the end."""
         self.wait(self._inbox.__len__)
         return self._inbox.popleft()

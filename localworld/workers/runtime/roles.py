@@ -5,18 +5,17 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from localworld.errors import AppError
-from localworld.ipc.frames import Message
 from localworld.sdk.definitions import Runners
-from localworld.workers.protocol import Role, WorkflowSpec
+from localworld.workers.protocol import Broken, LogOwner, Ready, Role
 from localworld.workers.runtime.pipe import WorkerPipe, sendable
 from localworld.workers.step.attempt_scope import AttemptScope
 
 
 class RoleWorker(Protocol):
-    def owner(self) -> Message | None:
+    def owner(self) -> LogOwner | None:
         """Whose code is running; see `logs.Owner`."""
 
-    def start(self) -> list[WorkflowSpec]: ...
+    def start(self) -> Ready: ...
 
     def serve(self, flush: Callable[[], object]) -> None: ...
 
@@ -43,31 +42,23 @@ def worker_class(role: Role) -> Callable[[WorkerPipe, Runners, AttemptScope], Ro
 
 
 def work(
-    role: Role,
-    pipe: WorkerPipe,
-    worker: RoleWorker,
-    scope: AttemptScope,
-    flush: Callable[[], object],
+    pipe: WorkerPipe, worker: RoleWorker, scope: AttemptScope, flush: Callable[[], object]
 ) -> None:
     """`flush` writes out what was printed, and is called before each answer."""
-    ready: Message = {"op": "ready", "workflows": worker.start()}
-    if role.runs_workflows:
-        from localworld.replay import PYTHON, RULES
-
-        ready.update(python=PYTHON, rules=RULES)
+    ready = worker.start()
     flush()
-    pipe.send(ready | scope.ready(role))
+    pipe.send(scope.ready(ready))
     worker.serve(flush)
 
 
 @contextmanager
-def lifetime(pipe: WorkerPipe) -> Iterator[None]:
+def lifetime(send: Callable[[Broken], None]) -> Iterator[None]:
     """Reports an app that does not load, and ends quietly when the coordinator hangs up."""
     try:
         try:
             yield
         except AppError as error:
-            pipe.send({"op": "broken", "message": sendable(str(error))})
+            send({"op": "broken", "message": sendable(str(error))})
             raise SystemExit(1) from None
     except ConnectionError:
         pass

@@ -1,20 +1,21 @@
 """What a step worker does around each attempt, in a process of its own or in a thread."""
 
-from localworld.ipc.frames import Message
-from localworld.workers.protocol import Role
+import time
+
+from localworld.model.events import Usage
+from localworld.workers.protocol import AttemptResult, Outcome, Ready, Role
 from localworld.workers.step.isolation.process_state import ProcessState
 from localworld.workers.step.isolation.shared_process import undo_changes
 from localworld.workers.step.native_pools import NativePools
 from localworld.workers.step.orphans import OrphanSweeper
-from localworld.workers.step.usage import ProcessMeter, ThreadMeter
+from localworld.workers.step.usage import ProcessMeter
 
 
 class ThreadScope:
-    def __init__(self) -> None:
-        self._meter = ThreadMeter()
+    """Measures no memory, since a thread's cannot be told apart."""
 
-    def ready(self, role: Role) -> Message:
-        return {}
+    def ready(self, message: Ready) -> Ready:
+        return message
 
     def admits(self, *, beside_others: bool) -> bool:
         undo_changes()
@@ -22,28 +23,31 @@ class ThreadScope:
 
     def begin(self, cpus: int) -> None:
         undo_changes()
-        self._meter.start()
+        self._started, self._cpu_seconds = time.perf_counter(), time.thread_time()
 
     def sweep(self) -> None:
         """Kill nothing: the child processes here may belong to the user's own program."""
 
-    def end(self) -> Message:
-        return {"usage": self._meter.read()}
+    def end(self, task: int, result: AttemptResult) -> Outcome:
+        usage = Usage(wall_seconds=round(time.perf_counter() - self._started, 6))
+        usage["cpu_seconds"] = round(time.thread_time() - self._cpu_seconds, 6)
+        return {"op": "outcome", "task": task, "usage": usage, **result}
 
 
 class ProcessScope:
     """Also reports the worker's total usage, from which a fatal attempt's share is worked out."""
 
-    def __init__(self, pool_variables: list[str]) -> None:
+    def __init__(self, role: Role, pool_variables: list[str]) -> None:
+        self._role = role
         self._meter = ProcessMeter()
         self._pools = NativePools(pool_variables)
         self._orphans = OrphanSweeper()
 
-    def ready(self, role: Role) -> Message:
+    def ready(self, message: Ready) -> Ready:
         self._orphans.spare()
-        if not role.runs_workflows:
+        if not self._role.runs_workflows:
             self._state = ProcessState()
-        return {"spent": self._meter.spent()}
+        return {**message, "spent": [*self._meter.spent()]}
 
     def admits(self, *, beside_others: bool) -> bool:
         """Whether an I/O step would find the process as it was before any step ran."""
@@ -58,14 +62,14 @@ class ProcessScope:
     def sweep(self) -> None:
         self._orphans.sweep()
 
-    def end(self) -> Message:
+    def end(self, task: int, result: AttemptResult) -> Outcome:
         usage = self._meter.read()
         restored = self._state.restore()
         self.sweep()
-        fields: Message = {"usage": usage, "spent": self._meter.spent()}
+        result["spent"] = [*self._meter.spent()]
         if self._orphans.piling_up or not restored:
-            fields["recycle"] = True
-        return fields
+            result["recycle"] = True
+        return {"op": "outcome", "task": task, "usage": usage, **result}
 
 
 AttemptScope = ThreadScope | ProcessScope

@@ -14,24 +14,22 @@ from localworld import codec
 from localworld.codec.failures import capture
 from localworld.codec.typecheck.arguments import spread
 from localworld.errors import AppError, FatalError, RetryableError
-from localworld.ipc.frames import Message
 from localworld.sdk import in_step
 from localworld.sdk.context import RunInfo, current_run_info
 from localworld.sdk.definitions import Step, find_step
-from localworld.workers.protocol import Execute
+from localworld.workers.protocol import AttemptResult, Execute, LogOwner
 from localworld.workers.runtime.app import PACKAGE_FOLDER, blamed_on, import_if_present
 from localworld.workers.runtime.pipe import sendable
+from localworld.workers.step.coordinator_client import CoordinatorClient
 from localworld.workers.step.isolation.file_changes import FileChanges
 
 
-def owner() -> Message:
+def owner() -> LogOwner:
     attempt = in_step.find_attempt()
     return {"task": attempt.task} if attempt else {}
 
 
-def enter(
-    message: Execute, client: in_step.CoordinatorCalls
-) -> tuple[in_step.Attempt, Callable[[], Any]]:
+def enter(message: Execute, client: CoordinatorClient) -> tuple[in_step.Attempt, Callable[[], Any]]:
     """Set the context's current attempt, and give the step's call. If this raises, it stalls."""
     step, saved = load_step(message["module"], message["name"]), message["checkpoint"]
     args, kwargs = spread(step.fn, codec.decode(message["input"]))
@@ -68,13 +66,13 @@ def load_step(module: str, name: str) -> Step[..., Any]:
     return step
 
 
-def stalled(name: str, error: Exception) -> Message:
+def stalled(name: str, error: Exception) -> AttemptResult:
     return {"stall": sendable(f"step {name} cannot run: {error}")}
 
 
-def returned(attempt: in_step.Attempt, name: str, result: object) -> Message:
+def returned(attempt: in_step.Attempt, name: str, result: object) -> AttemptResult:
     try:
-        outcome: Message = {"result": codec.encode(result, f"the result of {name}")}
+        outcome: AttemptResult = {"result": codec.encode(result, f"the result of {name}")}
     except Exception as error:
         return {"error": capture(error), "fatal": True}
     if attempt.files and (paths := attempt.files.take()) is not None:
@@ -82,8 +80,8 @@ def returned(attempt: in_step.Attempt, name: str, result: object) -> Message:
     return outcome
 
 
-def failed(error: BaseException) -> Message:
-    outcome: Message = {"error": capture(error)}
+def failed(error: BaseException) -> AttemptResult:
+    outcome: AttemptResult = {"error": capture(error)}
     members = [error]
     for member in members:
         if isinstance(member, FatalError):

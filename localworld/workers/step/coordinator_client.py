@@ -1,36 +1,53 @@
-"""What one attempt asks of the coordinator while it runs."""
+"""Sends the requests of one attempt to the coordinator, and waits for their answers."""
 
 import asyncio
 import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
 
 from localworld.errors import UsageError, rebuild
-from localworld.ipc.frames import Message
+from localworld.model.step_requests import StepRequest, WriteChunk
+from localworld.workers.protocol import Answer
 from localworld.workers.runtime.pipe import WorkerPipe
 from localworld.workers.step.progress import ProgressReporter
 
-# What may be unanswered before `post` waits. It bounds the coordinator's memory, and one commit.
+# How much may be unanswered before `post` waits: bounds the coordinator's memory, and a commit.
 MAX_POSTS = 64  # in `files` mode each chunk is a sync, and the loop waits for all of a commit
 MAX_POSTED_BYTES = 4 << 20
 
 
+@dataclass
+class _Tally:
+    """Counts posted requests, or their answers."""
+
+    posts: int = 0
+    size_bytes: int = 0
+    by_stream: dict[str, int] = field(default_factory=dict)
+
+    def add(self, stream: str, size_bytes: int) -> None:
+        self.posts += 1
+        self.size_bytes += size_bytes
+        self.by_stream[stream] = self.by_stream.get(stream, 0) + 1
+
+    def has_room(self, answered: "_Tally") -> bool:
+        posts, size_bytes = self.posts - answered.posts, self.size_bytes - answered.size_bytes
+        return posts < MAX_POSTS and size_bytes < MAX_POSTED_BYTES
+
+    def count(self, stream: str | None) -> int:
+        return self.posts if stream is None else self.by_stream.get(stream, 0)
+
+
+@dataclass(eq=False)
 class CoordinatorClient:
-    def __init__(
-        self,
-        pipe: WorkerPipe,
-        task: int,
-        reporter: ProgressReporter,
-        shared: asyncio.AbstractEventLoop | None = None,
-    ) -> None:
-        """`shared` is the loop of the I/O worker, on which a wait holds up other steps."""
-        self._reporter = reporter
-        self._shared = shared
+    _pipe: WorkerPipe
+    _task: int
+    _reporter: ProgressReporter
+    _shared: asyncio.AbstractEventLoop | None = None  # the I/O worker's: a wait holds up its steps
+
+    def __post_init__(self) -> None:
         self._asked = False
-        self._pipe = pipe
-        self._task = task
         self._pid = os.getpid()
         self._order = threading.RLock()  # never held while waiting for an answer
         self._ended = False
@@ -39,33 +56,34 @@ class CoordinatorClient:
         # their own, or the loop would wait behind a thread that waits for another writer.
         self._tallies = {urgent: (_Tally(), _Tally()) for urgent in (False, True)}
 
-    def ask(self, method: str, input: Message) -> Any:
+    def request(self, body: StepRequest) -> str:
         self._require_usable()
-        answers: list[Message] = []
-        self._send(method, input, answers.append)
+        answers: list[Answer] = []
+        self._send(body, answers.append)
         self._pipe.wait(lambda: answers)
         if "error" in answers[0]:
             raise rebuild(answers[0]["error"])
-        return answers[0].get("output")
+        return answers[0].get("session", "")
 
-    def post(self, method: str, input: Message, *, lane: str, size_bytes: int) -> None:
+    def post(self, body: WriteChunk) -> None:
+        stream, size_bytes = body["name"], len(body["value"])
         posted, answered = self._tallies[self._urgent()]
 
-        def on_answer(answer: Message) -> None:
+        def on_answer(answer: Answer) -> None:
             self._failure = self._failure or answer.get("error")
-            answered.add(lane, size_bytes)
+            answered.add(stream, size_bytes)
 
         self._require_usable()
         self._pipe.poll()
-        self._pipe.wait(lambda: self._has_room(posted, answered))
+        self._pipe.wait(lambda: posted.has_room(answered))
         with self._order:
             self._raise_failure()
-            self._send(method, input, on_answer)
-            posted.add(lane, size_bytes)
+            self._send(body, on_answer)
+            posted.add(stream, size_bytes)
 
-    def flush(self, lane: str | None = None) -> None:
+    def flush(self, stream: str | None = None) -> None:
         self._require_usable()
-        self._await_answers(lane)
+        self._await_answers(stream)
         self._raise_failure()
 
     def progress(self, done: float, total: float) -> None:
@@ -73,29 +91,29 @@ class CoordinatorClient:
             self._reporter.report(self._task, done, total)
 
     def close(self) -> None:
-        """Take no more from threads and tasks that outlive the step."""
+        """Refuse further requests from threads and tasks that outlive the step."""
         self._ended = True
         self._reporter.finish(self._task)
 
     async def settle(self) -> None:
-        """`end` for the shared loop. It also waits for what was answered before it was done."""
+        """`end` for the shared loop. It also waits for requests that were answered early."""
         self.close()
         if not self._asked:
             return
         loop, answered = asyncio.get_running_loop(), asyncio.Event()
 
-        def on_answer(answer: Message) -> None:
+        def on_answer(answer: Answer) -> None:
             self._failure = self._failure or answer.get("error")
             with suppress(RuntimeError):  # the loop is closed
                 loop.call_soon_threadsafe(answered.set)
 
         with self._order:
-            self._pipe.ask({"task": self._task, "method": "settle", "input": {}}, on_answer)
+            self._transmit({"method": "settle"}, on_answer, urgent=False)
         await answered.wait()
         self._raise_failure()
 
     def end(self) -> None:
-        """Close, and flush."""
+        """Close, then wait for every answer, and raise the first failure."""
         with self._order:
             self.close()
         if self._asked:
@@ -105,29 +123,24 @@ class CoordinatorClient:
     def _urgent(self) -> bool:
         return self._shared is not None and asyncio._get_running_loop() is self._shared
 
-    def _has_room(self, posted: "_Tally", answered: "_Tally") -> bool:
-        return (
-            posted.posts - answered.posts < MAX_POSTS
-            and posted.size_bytes - answered.size_bytes < MAX_POSTED_BYTES
-        )
-
-    def _await_answers(self, lane: str | None) -> None:
+    def _await_answers(self, stream: str | None) -> None:
         posted, answered = self._tallies[self._urgent()]
-        count = posted.count(lane)
-        self._pipe.wait(lambda: answered.count(lane) >= count)
+        count = posted.count(stream)
+        self._pipe.wait(lambda: answered.count(stream) >= count)
 
     def _raise_failure(self) -> None:
         if self._failure:
             raise rebuild(self._failure)
 
-    def _send(self, method: str, input: Message, on_answer: Callable[[Message], object]) -> None:
-        question = {"task": self._task, "method": method, "input": input}
-        if self._urgent():
-            question["urgent"] = True
+    def _send(self, body: StepRequest, on_answer: Callable[[Answer], object]) -> None:
         with self._order:
             self._require_usable()
             self._asked = True
-            self._pipe.ask(question, on_answer)
+            self._transmit(body, on_answer, self._urgent())
+
+    def _transmit(self, body: StepRequest, then: Callable[[Answer], object], urgent: bool) -> None:
+        task, id = self._task, self._pipe.expect(then)
+        self._pipe.send({"op": "request", "task": task, "id": id, "body": body, "urgent": urgent})
 
     def _require_usable(self) -> None:
         if os.getpid() != self._pid:
@@ -137,18 +150,3 @@ class CoordinatorClient:
             )
         if self._ended:
             raise UsageError("the step has ended; join its threads before it returns")
-
-
-class _Tally:
-    def __init__(self) -> None:
-        self.posts = 0
-        self.size_bytes = 0
-        self._by_lane: dict[str, int] = {}
-
-    def add(self, lane: str, size_bytes: int) -> None:
-        self.posts += 1
-        self.size_bytes += size_bytes
-        self._by_lane[lane] = self._by_lane.get(lane, 0) + 1
-
-    def count(self, lane: str | None) -> int:
-        return self.posts if lane is None else self._by_lane.get(lane, 0)

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from localworld.errors import LocalWorldError
-from localworld.ipc.frames import Message
+from localworld.model.events import Usage
 from localworld.sdk import in_step
-from localworld.workers.protocol import Execute, WorkflowSpec
+from localworld.workers.protocol import AttemptResult, Execute, Ready, Received
 from localworld.workers.runtime.pipe import WorkerPipe
 from localworld.workers.step import attempts
 from localworld.workers.step.attempt_scope import AttemptScope, ProcessScope
@@ -54,16 +54,16 @@ class IoWorker:
         self._loop.set_task_factory(self._create_task)
         self._loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "localworld-io"))
 
-    def start(self) -> list[WorkflowSpec]:
+    def start(self) -> Ready:
         if isinstance(self._scope, ProcessScope):
             before_changes(self._on_change)
-        return []
+        return {"op": "ready", "workflows": []}
 
     def _on_change(self, attempt: in_step.Attempt, call: str) -> None:
         # In a step's forked child, the pipe is cut off and a change is harmless.
         if not self._pipe.cut_off and (job := self._jobs.get(attempt.task)):
             job.changes = job.changes or call
-            self._soon(self._on_message, {"op": "cancel", "task": attempt.task})
+            self._soon(self._cancel, attempt.task)
             raise _NeedsOwnProcess
 
     def serve(self, flush: Callable[[], object]) -> None:
@@ -109,17 +109,24 @@ class IoWorker:
             self._hung_up = True
             self.interrupt()
 
-    def _on_message(self, message: Message) -> None:
+    def _on_message(self, message: Received) -> None:
+        assert message["op"] == "execute" or message["op"] == "cancel"
         number = message["task"]
-        if message["op"] == "execute" and not self._scope.admits(beside_others=bool(self._jobs)):
-            refusal = {"alone": True, "recycle": True, "usage": {}}
-            with suppress(ConnectionError):
-                self._pipe.send(refusal | {"op": "outcome", "task": number})
-        elif message["op"] == "execute":
-            client = CoordinatorClient(self._pipe, number, self._reporter, shared=self._loop)
-            new = self._jobs[number] = _Job(client)
-            new.task = self._loop.create_task(self._run(new, cast(Execute, message)))
-        elif (job := self._jobs.get(number)) and job.cancelled_at is None:
+        if message["op"] == "cancel":
+            self._cancel(number)
+        elif self._scope.admits(beside_others=bool(self._jobs)):
+            client = CoordinatorClient(self._pipe, number, self._reporter, self._loop)
+            job = self._jobs[number] = _Job(client)
+            job.task = self._loop.create_task(self._run(job, message))
+        else:
+            self._report(number, {"alone": True, "recycle": True}, {})
+
+    def _report(self, task: int, result: AttemptResult, usage: Usage) -> None:
+        with suppress(ConnectionError):
+            self._pipe.send({"op": "outcome", "task": task, "usage": usage, **result})
+
+    def _cancel(self, task: int) -> None:
+        if (job := self._jobs.get(task)) and job.cancelled_at is None:
             job.cancelled_at = attempts.awaiting(job.task)
             if job.begun:  # a task that is cancelled sooner runs none of its code, nor ours
                 job.task.cancel()
@@ -144,15 +151,12 @@ class IoWorker:
         if not self._jobs:  # only now is it sure that no step needs the orphaned processes
             self._scope.sweep()
         outcome = outcome or {"cancelled": True, "stack": job.cancelled_at or ""}
-        usage = {"wall_seconds": round(time.perf_counter() - started, 6)}
+        usage: Usage = {"wall_seconds": round(time.perf_counter() - started, 6)}
         if not (self._pipe.cut_off or self._hung_up):
             self._flush()
-            with suppress(ConnectionError):
-                self._pipe.send(
-                    outcome | {"op": "outcome", "task": message["task"], "usage": usage}
-                )
+            self._report(message["task"], outcome, usage)
 
-    async def _attempt(self, job: _Job, message: Execute) -> Message | None:
+    async def _attempt(self, job: _Job, message: Execute) -> AttemptResult | None:
         """How the attempt ended, or None if it was cancelled."""
         try:
             attempt, call = attempts.enter(message, job.client)

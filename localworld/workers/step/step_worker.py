@@ -5,13 +5,12 @@ import contextvars
 import inspect
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from localworld.errors import LocalWorldError
-from localworld.ipc.frames import Message
 from localworld.sdk import in_step
 from localworld.sdk.definitions import Runners
-from localworld.workers.protocol import Execute, WorkflowSpec
+from localworld.workers.protocol import AttemptResult, Execute, Ready
 from localworld.workers.runtime.app import blamed_on
 from localworld.workers.runtime.pipe import WorkerPipe
 from localworld.workers.step import attempts
@@ -32,11 +31,11 @@ class StepWorker:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[Any] | None = None
 
-    def start(self) -> list[WorkflowSpec]:
+    def start(self) -> Ready:
         if self._runners.on_worker_start:
             with blamed_on("on_worker_start"):
                 self._complete(self._runners.on_worker_start())
-        return []
+        return {"op": "ready", "workflows": []}
 
     def serve(self, flush: Callable[[], object]) -> None:
         try:
@@ -55,16 +54,17 @@ class StepWorker:
                 self._loop.call_soon_threadsafe(lambda: None)
 
     def _serve_one(self, flush: Callable[[], object]) -> None:
-        message = cast(Execute, self._pipe.receive())
+        message = self._pipe.receive()
+        assert message["op"] == "execute"
         self._scope.begin(message["cpus"])
         # In a copy, so that the context variables which a step sets end with it.
-        outcome = contextvars.copy_context().run(self._attempt, message)
+        result = contextvars.copy_context().run(self._attempt, message)
         flush()  # to wherever the step has sent its output
-        outcome.update(self._scope.end(), op="outcome", task=message["task"])
+        outcome = self._scope.end(message["task"], result)
         flush()
         self._pipe.send(outcome)
 
-    def _attempt(self, message: Execute) -> Message:
+    def _attempt(self, message: Execute) -> AttemptResult:
         client = CoordinatorClient(self._pipe, message["task"], self._reporter)
         try:
             attempt, call = attempts.enter(message, client)

@@ -1,24 +1,10 @@
-"""Measures what one attempt costs."""
+"""Measures what one attempt costs in a worker process."""
 
 import resource
 import time
 
 from localworld.model.events import Usage
 from localworld.system import process_tree
-
-
-class ThreadMeter:
-    """For a worker that shares its process, where memory cannot be told apart."""
-
-    def start(self) -> None:
-        self._started = time.perf_counter()
-        self._cpu_seconds = time.thread_time()
-
-    def read(self) -> Usage:
-        return {
-            "wall_seconds": round(time.perf_counter() - self._started, 6),
-            "cpu_seconds": round(time.thread_time() - self._cpu_seconds, 6),
-        }
 
 
 class ProcessMeter:
@@ -35,9 +21,8 @@ class ProcessMeter:
     def read(self) -> Usage:
         wall_seconds = time.perf_counter() - self._started
         cpu_seconds, child_bytes = self.spent()
-        peak_bytes = (
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * process_tree.MAXRSS_UNIT_BYTES
-        )
+        own = resource.getrusage(resource.RUSAGE_SELF)
+        peak_bytes = own.ru_maxrss * process_tree.MAXRSS_UNIT_BYTES
         if child_bytes > self._largest_child_bytes:  # else it is an earlier step's figure
             peak_bytes = max(peak_bytes, child_bytes)
         return {

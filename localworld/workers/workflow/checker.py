@@ -18,7 +18,7 @@ from localworld.units import show_duration
 from localworld.workers.launch.exits import describe_exit
 from localworld.workers.launch.processes import REPLAY_ENVIRONMENT
 from localworld.workers.runtime import app, roles
-from localworld.workers.runtime.pipe import WorkerPipe, sendable
+from localworld.workers.runtime.pipe import sendable
 from localworld.workers.step.attempts import load_step
 from localworld.workers.workflow.specs import describe_workflow
 
@@ -95,8 +95,8 @@ def _step_problem(created: Fields) -> str | None:
 
 def _serve(fd: int, source: str) -> None:
     os.set_inheritable(fd, False)
-    pipe = WorkerPipe(socket.socket(fileno=fd))
-    with roles.lifetime(pipe), open(os.devnull, "w", errors="replace") as nowhere:
+    pipe = Pipe(socket.socket(fileno=fd))
+    with roles.lifetime(pipe.send), open(os.devnull, "w", errors="replace") as nowhere:
         with app.worker_import():
             runners = app.load(source)
             for workflow in runners.workflows.values():

@@ -2,16 +2,14 @@
 
 import difflib
 from collections.abc import Callable
-from typing import cast
 
 from localworld import codec
 from localworld.codec.typecheck.arguments import by_name
 from localworld.codec.typecheck.conform import conform_arguments
 from localworld.errors import InvalidInput, LocalWorldError, WorkflowNotFound, describe
-from localworld.ipc.frames import Message
-from localworld.replay import Replayer
+from localworld.replay import PYTHON, RULES, Replayer
 from localworld.sdk.definitions import Runners
-from localworld.workers.protocol import Activate, Bind, Bound, Fit, Fitted, Piece, WorkflowSpec
+from localworld.workers import protocol
 from localworld.workers.runtime.pipe import WorkerPipe
 from localworld.workers.workflow.large_results import LargeResults
 from localworld.workers.workflow.specs import describe_workflow
@@ -24,36 +22,38 @@ class WorkflowWorker:
         self._replayer = Replayer(runners)
         self._large = LargeResults()
 
-    def owner(self) -> Message | None:
+    def owner(self) -> protocol.LogOwner | None:
         if self._replayer.replaying:
             return None
         run_id = self._replayer.current_run_id
         return {"run_id": run_id} if run_id else {}
 
-    def start(self) -> list[WorkflowSpec]:
-        return [describe_workflow(workflow) for workflow in self._runners.workflows.values()]
+    def start(self) -> protocol.Ready:
+        specs = [describe_workflow(workflow) for workflow in self._runners.workflows.values()]
+        return {"op": "ready", "workflows": specs, "python": PYTHON, "rules": RULES}
 
     def serve(self, flush: Callable[[], object]) -> None:
         while True:
             message = self._pipe.receive()
-            answer: object
+            answer: protocol.Reply
             if message["op"] == "activate":
                 if "sent_ahead" in message:
                     message["events"][-1]["payload"] = self._large.take(message["run_id"])
-                answer = self._replayer.activate(cast(Activate, message))
+                answer = self._replayer.activate(message)
             elif message["op"] == "bind":
-                answer = self._bind(cast(Bind, message))
+                answer = self._bind(message)
             elif message["op"] == "fit":
-                answer = self._fit(cast(Fit, message))
+                answer = self._fit(message)
             elif message["op"] == "piece":
-                answer = self._large.add(cast(Piece, message))
+                answer = self._large.add(message)
             else:
+                assert message["op"] == "evict"
                 for run_id in message["run_ids"]:
                     self._large.forget(run_id)
                     self._replayer.evict(run_id)
                 continue
             flush()
-            self._pipe.send(cast(Message, answer))
+            self._pipe.send(answer)
 
     def awaiting(self) -> str:
         return ""
@@ -61,16 +61,16 @@ class WorkflowWorker:
     def interrupt(self) -> None:
         """Nothing to wake: a workflow never waits inside this worker."""
 
-    def _fit(self, message: Fit) -> Fitted:
+    def _fit(self, message: protocol.Fit) -> protocol.Fitted:
         try:
             known = self._replayer.fit(message["run_id"], message["hook_id"], message["payload"])
         except InvalidInput as error:
             return {"op": "fitted", "known": True, "error": describe(error)}
         return {"op": "fitted", "known": known}
 
-    def _bind(self, message: Bind) -> Bound:
+    def _bind(self, message: protocol.Bind) -> protocol.Bound:
         try:
-            bound: Bound = {"op": "bound", "input": self._input(message)}
+            bound: protocol.Bound = {"op": "bound", "input": self._input(message)}
             if "existing" in message:
                 bound["same"] = codec.same(bound["input"], message["existing"])
             return bound
@@ -80,7 +80,7 @@ class WorkflowWorker:
             problem = f"the arguments of {message['workflow']} were refused: {error!r}"
             return {"op": "bound", "error": describe(InvalidInput(problem))}
 
-    def _input(self, message: Bind) -> bytes:
+    def _input(self, message: protocol.Bind) -> bytes:
         name, known = message["workflow"], self._runners.workflows
         if name not in known:
             if nearest := difflib.get_close_matches(name, known, n=1):

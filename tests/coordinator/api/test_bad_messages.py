@@ -120,9 +120,11 @@ def test_a_worker_whose_message_has_the_wrong_shape_counts_as_dead(project):
     project.serve()
     client = project.connect()
     outcome = {"op": "outcome", "task": 1, "usage": {}}
-    ask = {"op": "ask", "task": 1, "id": 1, "method": "checkpoint", "input": {}}
+    request = {"op": "request", "task": 1, "id": 1, "urgent": False}
+    save = {"method": "checkpoint"}
+    bodies = [save, {"method": "unheard"}, save | {"value": b"1", "more": 1}]
     wrong = [outcome, outcome | {"error": 5}, outcome | {"result": "text"}, {"op": "bound"}]
-    wrong += [ask, ask | {"method": "unheard"}, ask | {"input": {"value": b"1", "more": 1}}]
+    wrong += [request | {"body": body} for body in bodies]
     for message in wrong:
         with pytest.raises(lw.RunFailed, match="the worker died"):
             client.start("scribbles", frames.pack(message)[0]).result(PATIENCE)

@@ -35,7 +35,7 @@ def bind(seat, workflow, *args, **more):
 def activate(seat, events, commands):
     seat.logs.clear()
     fields = {"events": events, "commands": commands, "patches": [], "partial": False}
-    seat.worker.send({"op": "activate", "run_id": "run-1", "epoch": 1, **fields})
+    seat.worker.send({"op": "activate", "run_id": "run-1", **fields})
     return seat.answer()
 
 

@@ -1,6 +1,7 @@
 """What hosts share outside commits: their status, their workflows, and questions to a host."""
 
 import secrets
+from typing import Any
 
 import orjson
 
@@ -47,14 +48,14 @@ class HostRegistry:
         self.db.rows("DELETE FROM localworld_hosts WHERE id = ?", self._host)
         self.announce(lease.EVERYTHING)
 
-    def publish_workflows(self, specs: list[Message]) -> None:
+    def publish_workflows(self, specs: list[Any]) -> None:
         self.db.rows(
             "INSERT INTO localworld_meta VALUES ('workflows', ?) "
             "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
             orjson.dumps(specs).decode(),
         )
 
-    def workflows(self) -> list[Message]:
+    def workflows(self) -> list[Any]:
         rows = self.db.rows("SELECT value FROM localworld_meta WHERE name = 'workflows'")
         return list(orjson.loads(rows[0][0])) if rows else []
 

@@ -1,0 +1,43 @@
+"""What a running step can request of the coordinator: the body of a `RequestMessage`."""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+
+class SaveCheckpoint(TypedDict):
+    method: Literal["checkpoint"]
+    value: bytes
+
+
+class SyncFiles(TypedDict):
+    method: Literal["sync_files"]
+    paths: list[str]
+
+
+class AwaitEarlier(TypedDict):
+    """Answered once all of the step's earlier requests have been carried out."""
+
+    method: Literal["settle"]
+
+
+class UseStream(TypedDict):
+    method: Literal["streams.check", "streams.open_session"]
+    name: str
+
+
+class EndSession(TypedDict):
+    method: Literal["streams.close", "streams.release_session"]
+    name: str
+    session: str
+
+
+class WriteChunk(TypedDict):
+    method: Literal["streams.write"]
+    name: str
+    value: bytes
+    session: NotRequired[str]
+    sequence: NotRequired[int]
+
+
+StepRequest = SaveCheckpoint | SyncFiles | AwaitEarlier | UseStream | EndSession | WriteChunk
