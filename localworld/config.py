@@ -47,3 +47,8 @@ class Config:
         steps = self.max_worker_steps
         if steps is not None and not (type(steps) is int and steps > 0):
             raise InvalidInput(f"max_worker_steps must be a whole number from 1, not {steps!r}")
+
+
+def shown(config: Config) -> str:
+    """The World's directory or store, for a message: it has no password."""
+    return parse_store(config.store).shown if config.store else os.fspath(config.dir)

@@ -64,11 +64,9 @@ def _address_of(target: str | os.PathLike[str], token: str | None) -> Address:
 
 
 def address_at(location: StoreLocation) -> Address:
-    return (
-        location
-        if location.dir
-        else DatabaseAddress(location, partial(_client_only_world, location))
-    )
+    if location.dir:
+        return location
+    return DatabaseAddress(location, partial(_client_only_world, location))
 
 
 @contextmanager

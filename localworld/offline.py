@@ -3,7 +3,7 @@
 import os
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self
 
 from localworld.backends.files.backend import FilesBackend
 from localworld.backends.files.disk import Disk
@@ -17,9 +17,6 @@ from localworld.queries.run_parts import RunPartQueries
 from localworld.queries.runs import RunQueries
 from localworld.queries.streams import StreamReads
 from localworld.system.clock import Clock
-
-if TYPE_CHECKING:
-    from localworld.backends.sql.postgres.backend import PostgresBackend
 
 
 class Offline:
@@ -59,7 +56,7 @@ class Offline:
 
     def hosts(self) -> list[dict[str, Any]]:
         """Those that serve a Postgres store."""
-        return cast("PostgresBackend", self._backend).hosts()
+        return self._backend.hosts()
 
     def request(self, method: str, input: dict[str, Any]) -> Future[Any]:
         if method not in self._router.operations:

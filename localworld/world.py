@@ -20,7 +20,7 @@ from localworld.backends.opening import (
     refuse_network_filesystem,
 )
 from localworld.client.groups import Groups
-from localworld.config import Config
+from localworld.config import Config, shown
 from localworld.coordinator.hosting import Hosting, SingleHost
 from localworld.coordinator.log import logger
 from localworld.coordinator.loop import Coordinator
@@ -29,7 +29,6 @@ from localworld.errors import Closed, InvalidInput, NotPrepared, Unavailable
 from localworld.ipc.reactor import Reactor
 from localworld.maintenance.migration_marker import refuse_unfinished
 from localworld.sdk.definitions import Runners
-from localworld.store_url import parse_store
 from localworld.system.clock import Clock
 from localworld.system.filesystem import path_of
 from localworld.units import seconds
@@ -84,8 +83,8 @@ class World(Groups):
             raise InvalidInput("a World with a store has no use for a directory: use World.open")
         if not os.path.isdir(dir_fd):
             raise InvalidInput(f"descriptor {dir_fd} is not an open directory")
-        shown = os.path.realpath(path_of(dir_fd))
-        return cls(dir_fd, dataclasses.replace(config, dir=shown), runners)
+        path = os.path.realpath(path_of(dir_fd))
+        return cls(dir_fd, dataclasses.replace(config, dir=path), runners)
 
     def prepare(self) -> None:
         """Take the lock, recover, start the workers and begin to deliver."""
@@ -99,8 +98,7 @@ class World(Groups):
             backend = backend_at(self.config, self._dir_fd)
             backend.open()
             stack.callback(backend.close)
-            store = self.config.store
-            refuse_unfinished(backend, parse_store(store).shown if store else str(self.config.dir))
+            refuse_unfinished(backend, shown(self.config))
             if self._dir_fd is None:
                 self._clock = backend.clock
                 lock_fd = stack.enter_context(tempfile.TemporaryFile()).fileno()  # the lease's

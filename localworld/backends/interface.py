@@ -7,16 +7,8 @@ from typing import Any, TypeVar
 
 from localworld.errors import CorruptRecord
 from localworld.model.events import Event
-from localworld.model.records import (
-    Delivery,
-    Note,
-    Record,
-    RecordChanges,
-    Removal,
-    Run,
-    RunStatus,
-    evolve,
-)
+from localworld.model.frozen import evolve
+from localworld.model.records import Delivery, Note, Record, RecordChanges, Removal, Run, RunStatus
 from localworld.system.clock import Clock
 
 R = TypeVar("R", bound=Record)
@@ -117,6 +109,12 @@ class Backend(ABC):
     @abstractmethod
     def erase(self) -> bool:
         """Delete a bounded part of what removed runs have left. False if there was nothing."""
+
+    def _next_removals(self) -> list[Removal]:
+        return self.scan(Removal, None, None, REMOVALS_PER_BATCH)[0]
+
+    def _last_pruned_number(self) -> int:
+        return number_in(self.get(Note, LAST_NUMBER))
 
     def _of_existing_runs(self, hooks: list[R]) -> list[R]:
         """Leave out the hooks of runs that are removed but not yet erased."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from localworld.backends.files.backend import FilesBackend
 from localworld.backends.files.disk import Disk
 from localworld.backends.interface import Backend
-from localworld.config import Config
+from localworld.config import Config, shown
 from localworld.errors import InvalidInput, NotFound
 from localworld.store_url import parse_store
 from localworld.system import filesystem
@@ -48,10 +48,9 @@ def _make_directory(path: str) -> None:
 def refuse_network_filesystem(config: Config, dir_fd: int) -> None:
     """Called only to serve: a World there, such as a backup, can be read, migrated and verified."""
     if kind := filesystem.network_filesystem(filesystem.path_of(dir_fd)):
-        shown = parse_store(config.store).shown if config.store else os.fspath(config.dir)
         raise InvalidInput(
-            f"{shown} is on a network file system ({kind}), where locks and syncs cannot be "
-            "relied on. Keep the World on a local disk, to which `localworld migrate` can move "
+            f"{shown(config)} is on a network file system ({kind}), where locks and syncs cannot "
+            "be relied on. Keep the World on a local disk, to which `localworld migrate` can move "
             "it, or in Postgres"
         )
 

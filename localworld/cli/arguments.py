@@ -59,22 +59,18 @@ def parse_arguments(
     by_name = {p["name"]: p for p in parameters if p["kind"] in _KEYWORD}
     return (
         [
-            _parse(word, by_index.get(index, by_kind.get("VAR_POSITIONAL")))
+            parse_word(word, by_index.get(index, by_kind.get("VAR_POSITIONAL")))
             for index, word in enumerate(args)
         ],
         {
-            name: _parse(word, by_name.get(name, by_kind.get("VAR_KEYWORD")))
+            name: parse_word(word, by_name.get(name, by_kind.get("VAR_KEYWORD")))
             for name, word in kwargs.items()
         },
     )
 
 
-def parse_payload(word: str) -> Any:
-    """A hook's payload, whose type only the workflow knows."""
-    return _parse(word, None)
-
-
-def _parse(word: str, parameter: Parameter | None) -> Any:
+def parse_word(word: str, parameter: Parameter | None = None) -> Any:
+    """A hook's payload has no `parameter`: only the workflow knows its type."""
     if parameter is not None and (parameter["text"] or DECIMAL.fullmatch(parameter["annotation"])):
         is_file = word.startswith("@") and word.lower().endswith(".json")
         return _read(word[1:]) if is_file else as_text(word, parameter["annotation"])

@@ -45,12 +45,16 @@ def any_takes_runs(hosts: list[Message]) -> bool:
     return any(not host.get("only_requested") for host in hosts)
 
 
-def reading(**where: Any) -> AbstractContextManager[Transport]:
+@contextmanager
+def reading(**where: Any) -> Iterator[Transport]:
     """A transport for reads. It may hold the directory's lock, so print only after leaving it."""
     location = locate_store(where["dir"], where["store"])
     if where["url"] or location.dir:
-        return watching(**where)
-    return _stored(location)
+        with watching(**where) as transport:
+            yield transport
+    else:
+        with _offline(location) as world:
+            yield InProcess(world)
 
 
 def watching(
@@ -73,12 +77,6 @@ def _offline(location: StoreLocation) -> Offline:
     from localworld.offline import Offline
 
     return Offline(location)
-
-
-@contextmanager
-def _stored(location: StoreLocation) -> Iterator[Transport]:
-    with _offline(location) as world:
-        yield InProcess(world)
 
 
 @contextmanager

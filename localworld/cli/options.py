@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any, TypeVar
 
 import click
@@ -95,47 +96,44 @@ def _one_place(check: Callable[[str], str]) -> Callable[[click.Context, Any, Any
     return callback
 
 
-def _check_store(url: str) -> str:
-    return parse_store(url).url
-
-
-def world(command: F) -> F:
-    """Which World a client command means. It takes these as `**where`, for `connect`."""
-    command = token("The bearer token for --url.")(command)
-    command = option(
-        "--url",
-        metavar="URL",
-        callback=_one_place(check_url),
-        help="Reach the World over HTTP instead.",
-    )(command)
-    return directory(command)
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    """One decorator for all the options, which --help lists in this order."""
+    return lambda command: reduce(lambda done, add: add(done), reversed(options), command)
 
 
 def token(help: str) -> Callable[[F], F]:
     return option("--token", metavar="TOKEN", callback=checked(check_token), help=help)
 
 
-def directory(command: F) -> F:
-    """For a command that opens the World itself. It takes these as `**where`, for `Config`."""
-    command = option(
-        "--store",
-        metavar="URL",
-        callback=_one_place(_check_store),
-        help="A SQL store in place of --dir: sqlite:///world.db or postgresql://user@host/database.",
-    )(command)
-    return option(
-        "--dir",
-        metavar="PATH",
-        default=Config.dir,
-        callback=_directory,
-        is_eager=True,  # --store and --url look at it
-        help="The World's directory.",
-    )(command)
-
-
 as_json = option("--json", "as_json", is_flag=True, help="Print JSON.")
 # Lets a script pass --json to every command.
 always_json = option("--json", is_flag=True, expose_value=False, help="The result is always JSON.")
+_dir = option(
+    "--dir",
+    metavar="PATH",
+    default=Config.dir,
+    callback=_directory,
+    is_eager=True,  # --store and --url look at it
+    help="The World's directory.",
+)
+_store = option(
+    "--store",
+    metavar="URL",
+    callback=_one_place(lambda url: parse_store(url).url),
+    help="A SQL store in place of --dir: sqlite:///world.db or postgresql://user@host/database.",
+)
+_url = option(
+    "--url",
+    metavar="URL",
+    callback=_one_place(check_url),
+    help="Reach the World over HTTP instead.",
+)
+# For a command that opens the World itself. It takes these as `**where`, for `Config`.
+directory = _together(_dir, _store)
+# Which World a client command means. It takes these as `**where`, for `connect`.
+world = _together(directory, _url, token("The bearer token for --url."))
+json_and_directory = _together(as_json, directory)
+json_and_world = _together(as_json, world)
 workers = option(
     "--workers",
     metavar="N",

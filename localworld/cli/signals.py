@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM mean the same to every command that owns a World; SIGHUP reloads `run`."""
+"""Ctrl-C and SIGTERM mean the same to every command that owns a World."""
 
 import signal
 from collections.abc import Callable
@@ -8,10 +8,6 @@ from typing import NoReturn
 def on_stop(action: Callable[[], object]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: action())
-
-
-def on_hangup(action: Callable[[], object]) -> None:
-    signal.signal(signal.SIGHUP, lambda *_: action())
 
 
 def interrupt_once() -> NoReturn:

@@ -74,11 +74,11 @@ class AsyncRun(Generic[R_co]):
 
     def stream(self, name: str = "", start: int = 0) -> AsyncIterator[Any]:
         reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
-        return iterate(self._transport, reader.values())
+        return iterate(self._transport, reader.read(decode=True))
 
     def chunks(self, name: str = "", start: int = 0) -> AsyncIterator[Chunk]:
         reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
-        return iterate(self._transport, reader.chunks())
+        return iterate(self._transport, reader.read())
 
 
 class AsyncClient:
@@ -156,10 +156,7 @@ class AsyncClient:
         attributes: Mapping[str, str] | None = None,
     ) -> AsyncIterator[AsyncRun[Any]]:
         listing = operations.runs(
-            lambda run: AsyncRun(self._transport, run["id"]),
-            workflow=workflow,
-            status=status,
-            attributes=attributes,
+            lambda run: AsyncRun(self._transport, run["id"]), workflow, status, attributes
         )
         return iterate(self._transport, listing)
 

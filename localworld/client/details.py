@@ -168,9 +168,8 @@ def step_details(step: Message) -> StepDetails:
     usage = step["usage"] or {}
     own = {name: usage.get(name) for name in ("wall_seconds", "cpu_seconds", "peak_bytes")}
     own["progress"] = tuple(step["progress"]) if step["progress"] else None
-    return from_stored(
-        StepDetails, step, status=StepStatus(step["status"]), **own, **_outcome(step)
-    )
+    own["status"] = StepStatus(step["status"])
+    return from_stored(StepDetails, step, **own, **_outcome(step))
 
 
 def event_details(event: Message) -> EventDetails:

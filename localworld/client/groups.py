@@ -73,18 +73,16 @@ class RunsApi(_Group):
         **paging: Unpack[Paging],
     ) -> records.Page[details.RunDetails]:
         """Newest first, by default."""
-        return self._list(
-            details.run_details, **operations.filters(workflow, status, attributes), **paging
-        )
+        where = operations.filters(workflow, status, attributes)
+        return self._list(details.run_details, **where, **paging)
 
     def wait(self, id: str, *, timeout: Duration = 60) -> details.RunDetails:
         """The run once it has ended, or as it is when the timeout, of up to an hour, passes."""
         return details.run_details(self._call("wait", id=id, timeout=seconds("timeout", timeout)))
 
     def set_attributes(self, id: str, attributes: Mapping[str, str | None]) -> details.RunDetails:
-        return details.run_details(
-            perform(self._transport, operations.set_attributes(id, attributes))
-        )
+        setting = operations.set_attributes(id, attributes)
+        return details.run_details(perform(self._transport, setting))
 
     def cancel(self, id: str, *, force: bool = False) -> details.RunDetails:
         return details.run_details(self._call("cancel", id=id, force=force))
@@ -251,12 +249,8 @@ class StreamsApi(_Group):
         timeout: Duration = 0,
     ) -> records.ChunkPage:
         """If there is none from `start` on, it waits up to `timeout` for one."""
-        wait = seconds("timeout", timeout)
-        return records.chunk_page(
-            self._call(
-                "get_chunks", run_id=run_id, name=name, start=start, limit=limit, timeout=wait
-            )
-        )
+        asked = {"start": start, "limit": limit, "timeout": seconds("timeout", timeout)}
+        return records.chunk_page(self._call("get_chunks", run_id=run_id, name=name, **asked))
 
     def info(self, run_id: str, *, name: str = "") -> records.StreamDetails:
         return records.stream_details(self._call("info", run_id=run_id, name=name))

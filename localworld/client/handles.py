@@ -90,12 +90,12 @@ class Run(Generic[R_co]):
         A negative `start` counts from the end. It goes on through continuations and restarts.
         """
         reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
-        return iterate(self._transport, reader.values())
+        return iterate(self._transport, reader.read(decode=True))
 
     def chunks(self, name: str = "", start: int = 0) -> Iterator[Chunk]:
         """As `stream`, with each value's index and the attempt that wrote it."""
         reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
-        return iterate(self._transport, reader.chunks())
+        return iterate(self._transport, reader.read())
 
 
 class Client:
@@ -185,10 +185,7 @@ class Client:
     ) -> Iterator[Run[Any]]:
         """The runs that match every filter, newest first, fetched a page at a time."""
         listing = operations.runs(
-            lambda run: Run(self._transport, run["id"]),
-            workflow=workflow,
-            status=status,
-            attributes=attributes,
+            lambda run: Run(self._transport, run["id"]), workflow, status, attributes
         )
         return iterate(self._transport, listing)
 

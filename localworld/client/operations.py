@@ -96,9 +96,7 @@ def _attributes(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def get(run_id: str, *, payloads: bool) -> Operation[Message]:
-    request = {"id": check_name("a run ID", run_id), "payloads": payloads}
-    run: Message = yield Request("runs.get", request)
-    return run
+    return _about_run("runs.get", run_id, {"payloads": payloads})
 
 
 def status(run_id: str) -> Operation[RunStatus]:
@@ -109,32 +107,28 @@ def info(run_id: str) -> Operation[details.RunDetails]:
     return details.run_details((yield from get(run_id, payloads=True)))
 
 
-def _change(method: str, run_id: str, request: Message) -> Operation[Message]:
+def _about_run(method: str, run_id: str, request: Message) -> Operation[Message]:
     run: Message = yield Request(method, request | {"id": check_name("a run ID", run_id)})
     return run
 
 
 def cancel(run_id: str, *, force: bool) -> Operation[Message]:
-    return _change("runs.cancel", run_id, {"force": force})
+    return _about_run("runs.cancel", run_id, {"force": force})
 
 
 def wake(run_id: str) -> Operation[Message]:
-    return _change("runs.wake", run_id, {})
+    return _about_run("runs.wake", run_id, {})
 
 
 def set_attributes(run_id: str, attributes: Mapping[str, str | None]) -> Operation[Message]:
-    request = {"attributes": _attributes(attributes)}
-    return _change("runs.set_attributes", run_id, request)
+    return _about_run("runs.set_attributes", run_id, {"attributes": _attributes(attributes)})
 
 
 def retry(run_id: str, *, id: str | None, from_start: bool) -> Operation[Message]:
     """Gives the new run, and the same one if asked again."""
-    request = {
-        "new_id": None if id is None else check_name("a run ID", id),
-        "from_start": from_start,
-    }
+    request = {"new_id": id if id is None else check_name("a run ID", id), "from_start": from_start}
     run = yield from latest(run_id)
-    return (yield from _change("runs.retry", run["id"], request))
+    return (yield from _about_run("runs.retry", run["id"], request))
 
 
 def latest(run_id: str, *, retries: bool = False) -> Operation[Message]:
@@ -179,7 +173,6 @@ def filters(
 
 def runs(
     make: Callable[[Message], object],
-    *,
     workflow: Workflow[..., Any] | str | None = None,
     status: str | Iterable[str] | None = None,
     attributes: Mapping[str, str] | None = None,

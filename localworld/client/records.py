@@ -9,7 +9,6 @@ from localworld.client.details import Chunk, chunk_details, from_stored
 from localworld.codec import encode
 from localworld.errors import InvalidInput
 from localworld.ipc.frames import Message
-from localworld.units import moment
 
 T = TypeVar("T")
 
@@ -91,14 +90,8 @@ def message_input(message: NewMessage) -> Message:
 
 
 def queued_message(delivery: Message) -> QueuedMessage:
-    when = delivery["not_before"]
-    return QueuedMessage(
-        id=delivery["id"],
-        run_id=delivery["run_id"],
-        step_id=delivery["subject"],
-        not_before=moment(when) if when else None,
-        idempotency_key=delivery["idempotency_key"],
-    )
+    timed = delivery | {"not_before": delivery["not_before"] or None}
+    return from_stored(QueuedMessage, timed, step_id=delivery["subject"])
 
 
 def stream_details(stream: Message) -> StreamDetails:

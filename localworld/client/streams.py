@@ -32,13 +32,8 @@ class StreamReader:
         self.run_id = check_name("a run ID", self.run_id)
         self.name = check_name("a stream's name", self.name, may_be_empty=True)
 
-    def chunks(self) -> Operation[None]:
-        return self._read(decode=False)
-
-    def values(self) -> Operation[None]:
-        return self._read(decode=True)
-
-    def _read(self, *, decode: bool) -> Operation[None]:
+    def read(self, *, decode: bool = False) -> Operation[None]:
+        """Its items are `Chunk`s, or with `decode` their values."""
         if self.position < 0:
             self.position = max((yield from self._length()) + self.position, 0)
         run_id, before = self.run_id, 0  # the chunks of the runs that this one continues

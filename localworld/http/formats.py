@@ -93,12 +93,11 @@ def plain_json(payload: bytes) -> bytes:
         return payload
 
 
-def _in_place(payload: bytes) -> orjson.Fragment:
-    return orjson.Fragment(plain_json(payload))
-
-
 def _write_json(output: Any) -> bytes:
-    return orjson.dumps({"output": output}, default=_in_place, option=orjson.OPT_APPEND_NEWLINE)
+    def in_place(payload: bytes) -> orjson.Fragment:
+        return orjson.Fragment(plain_json(payload))
+
+    return orjson.dumps({"output": output}, default=in_place, option=orjson.OPT_APPEND_NEWLINE)
 
 
 def _read_frame(body: bytes) -> Call:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
@@ -33,20 +33,10 @@ class Metrics(Procedures):
 
 
 def exposition(found: Message) -> bytes:
-    from prometheus_client import CollectorRegistry, generate_latest
+    from prometheus_client import generate_latest
 
-    registry = CollectorRegistry()
-    registry.register(_Snapshot(found))  # type: ignore[arg-type, unused-ignore]
-    return generate_latest(registry)
-
-
-@dataclass(frozen=True, eq=False)
-class _Snapshot:
-    found: Message
-
-    def collect(self) -> Iterator["Metric"]:
-        yield from _counters(self.found)
-        yield from _gauges(self.found)
+    collector: Any = SimpleNamespace(collect=lambda: (*_counters(found), *_gauges(found)))
+    return generate_latest(collector)
 
 
 def _family(

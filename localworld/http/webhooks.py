@@ -103,12 +103,10 @@ class Webhooks(exchange.Endpoint):
         if reply is not None:
             return reply
         if waited["ended"]:
-            raise exchange.Refusal(
-                Refused("the request was accepted, but the run ended with no reply"), 410
-            )
-        raise exchange.Refusal(
-            Unavailable(f"the request was accepted, but got no reply in {wait:g} s"), 504
-        )
+            ended = Refused("the request was accepted, but the run ended with no reply")
+            raise exchange.Refusal(ended, 410)
+        late = Unavailable(f"the request was accepted, but got no reply in {wait:g} s")
+        raise exchange.Refusal(late, 504)
 
 
 def _token(request: Request) -> str:

@@ -1,6 +1,5 @@
 """Copies a stopped World to another backend, and verifies the copy."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from localworld.backends.interface import Backend
 from localworld.backends.opening import backend_for
-from localworld.config import Config
+from localworld.config import Config, shown
 from localworld.errors import Conflict, InUse, InvalidInput, NotFound, Refused
 from localworld.maintenance import contents, migration_marker
 from localworld.maintenance.contents import StoredItem
@@ -70,10 +69,6 @@ def migrate(source: Config, target: Config, progress: Progress = lambda *_: None
             migration_marker.put(new, None)
     runs, events = copied.counts["Run"], copied.counts["Event"]
     return Migrated(runs, live[True], events, copied.counts.total() - runs - events)
-
-
-def shown(config: Config) -> str:
-    return parse_store(config.store).shown if config.store else os.fspath(config.dir)
 
 
 def _path(config: Config) -> Path | None:

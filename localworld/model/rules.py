@@ -89,22 +89,11 @@ def _waiting(run: Run, what: str, change: int) -> dict[str, int]:
 
 def _new_run(run_id: str, event: Event) -> Run:
     data = event.data
-    return Run(
-        id=run_id,
-        workflow=data["workflow"],
-        number=data["number"],
-        root=data.get("root", run_id),
-        created_at=event.at,
-        updated_at=event.at,
-        event_count=1,
-        priority=data.get("priority", 0),
-        attributes=data.get("attributes", {}),
-        start_at=data.get("start_at"),
-        watchers=tuple(data.get("watchers", ())),
-        parent=data.get("parent"),
-        origin=data.get("origin"),
-        retry_of=data.get("retry_of"),
-    )
+    copied = ("priority", "attributes", "start_at", "parent", "origin", "retry_of")
+    about = {name: data[name] for name in copied if name in data}
+    about |= {"event_count": 1, "watchers": tuple(data.get("watchers", ()))}
+    root = data.get("root", run_id)
+    return Run(run_id, data["workflow"], data["number"], root, event.at, event.at, **about)
 
 
 _NOT_STALLED = {"stall_reason": None, "stalled_step": None}
@@ -355,9 +344,8 @@ def _child_started(run: Run, child: Child, event: Event) -> Outcome:
 def _child_ended(run: Run, child: Child, event: Event) -> Outcome:
     _require(child.ended_at is None, event, "it has ended already")
     awaited = run.children_awaited - (not child.detached)
-    return {"children_awaited": awaited, "waiting": _waiting(run, "child", -1)}, evolve(
-        child, ended_at=event.at
-    )
+    counts = {"children_awaited": awaited, "waiting": _waiting(run, "child", -1)}
+    return counts, evolve(child, ended_at=event.at)
 
 
 def token_of(run: Run, hook: Hook) -> Token | None:

@@ -1,6 +1,7 @@
 """Reading a run's hooks, waits and children. Like the other queries, they need no coordinator."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from localworld.backends.interface import Backend
@@ -16,11 +17,11 @@ from localworld.system.clock import Clock
 R = TypeVar("R", Child, Hook, Wait)
 
 
+@dataclass(eq=False)
 class RunPartQueries:
-    def __init__(self, backend: Backend, queries: RunQueries, clock: Clock) -> None:
-        self._backend = backend
-        self._queries = queries
-        self._clock = clock
+    _backend: Backend
+    _queries: RunQueries
+    _clock: Clock
 
     def _page(
         self,

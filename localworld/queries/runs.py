@@ -47,16 +47,19 @@ def _statuses(status: str | list[str] | None) -> list[RunStatus]:
         raise InvalidInput(f"status must be one of {', '.join(RunStatus)}") from None
 
 
+def find_run(backend: Backend, run_id: str) -> Run:
+    if (run := backend.run(check_name("a run ID", run_id))) is None:
+        raise RunNotFound(f"there is no run {run_id!r}")
+    return run
+
+
 class RunQueries:
     def __init__(self, backend: Backend, progress: Callable[[Step], object]) -> None:
         self._backend = backend
         self._progress = progress
 
     def find(self, run_id: str) -> Run:
-        run = self._backend.run(check_name("a run ID", run_id))
-        if run is None:
-            raise RunNotFound(f"there is no run {run_id!r}")
-        return run
+        return find_run(self._backend, run_id)
 
     def event(self, run_id: str, slot: int, payload: bool) -> Event:
         event = self._backend.events(run_id, slot, slot)[0]

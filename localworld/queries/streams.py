@@ -5,11 +5,12 @@ from typing import Annotated
 from pydantic import Field
 
 from localworld.backends.interface import Backend
-from localworld.errors import CorruptRecord, RunNotFound
+from localworld.errors import CorruptRecord
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name
 from localworld.model.records import Chunk, Run, Stream
 from localworld.queries.router import Limit, Order, Patience, operation
+from localworld.queries.runs import find_run
 
 PAGE_BYTES = 4 << 20  # a page ends with the chunk that passes this
 Index = Annotated[int, Field(gt=-(10**10), lt=10**10)]
@@ -20,12 +21,7 @@ def stream_name(name: str) -> str:
 
 
 def show_stream(stream: Stream) -> Message:
-    return {
-        "run_id": stream.run_id,
-        "name": stream.name,
-        "count": stream.count,
-        "closed": stream.closed,
-    }
+    return {name: getattr(stream, name) for name in ("run_id", "name", "count", "closed")}
 
 
 class StreamReads:
@@ -34,15 +30,9 @@ class StreamReads:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    def _run(self, run_id: str) -> Run:
-        run = self._backend.run(check_name("a run ID", run_id))
-        if run is None:
-            raise RunNotFound(f"there is no run {run_id!r}")
-        return run
-
     def _find(self, run_id: str, name: str) -> tuple[Run, Stream]:
         """A stream that nothing has written yet is empty."""
-        run = self._run(run_id)  # first: if it has ended, the stream read next is whole
+        run = find_run(self._backend, run_id)  # first: if it has ended, the stream is whole
         return run, self._backend.get(Stream, run_id, stream_name(name)) or Stream(run_id, name)
 
     def _chunk(self, stream: Stream, index: int) -> Message:
@@ -95,7 +85,7 @@ class StreamReads:
         order: Order = "asc",
         payloads: bool = False,
     ) -> Message:
-        run = self._run(run_id)
+        run = find_run(self._backend, run_id)
         streams, after = self._backend.scan(
             Stream, run_id, cursor, limit, descending=order == "desc"
         )

@@ -28,14 +28,6 @@ class RunInfo:
 current_run_info: ContextVar[RunInfo | None] = ContextVar("current_run_info", default=None)
 
 
-def run_info() -> RunInfo:
-    """The run that this workflow or step belongs to."""
-    info = current_run_info.get()
-    if info is None:
-        raise UsageError("run_info() works only in a workflow or a step that localworld is running")
-    return info
-
-
 class PayloadSource(Protocol):
     """The engine's side of a hook."""
 

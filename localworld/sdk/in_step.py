@@ -73,9 +73,11 @@ def find_attempt() -> Attempt | None:
 
 def run_info() -> context.RunInfo:
     """The run that this workflow or step belongs to, also in a thread that a step started."""
-    if context.current_run_info.get() is None and (attempt := find_attempt()):
+    if info := context.current_run_info.get():
+        return info
+    if attempt := find_attempt():
         return attempt.run
-    return context.run_info()
+    raise UsageError("run_info() works only in a workflow or a step that localworld is running")
 
 
 def step_info() -> StepInfo:

@@ -57,16 +57,8 @@ class Storage(ABC):
         self._dialect, connect = self._engine()
         typed = self._dialect.typed
         fields = [parse_field(*field, typed=typed) for field in (custom_fields or {}).items()]
-        self._table = Table(
-            self._dialect,
-            name=table,
-            id=id_column,
-            state=state_column,
-            context=context_column,
-            version=version_column,
-            due=due_column,
-            fields=fields,
-        )
+        columns = (id_column, state_column, context_column, version_column, due_column)
+        self._table = Table(self._dialect, table, *columns, fields)
         self._database = connect(db)
         self._callers = db  # the caller's own connection; None while `transaction` has it
 

@@ -11,10 +11,8 @@ def available_cpus(root: str = "/") -> int:
     """The CPUs that we may run on, or the lowest quota of our cgroups, rounded up."""
     counts = [len(os.sched_getaffinity(0)) if system.LINUX else os.cpu_count() or 1]
     for folder in _cgroups(root, "cpu"):
-        old = read_numbers(f"{folder}/cpu.cfs_quota_us") + read_numbers(
-            f"{folder}/cpu.cfs_period_us"
-        )
-        for quota in (read_numbers(f"{folder}/cpu.max"), old):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            quota = [number for name in names for number in read_numbers(f"{folder}/{name}")]
             if len(quota) == 2:
                 counts.append(-(-quota[0] // quota[1]))
     return min(counts)
@@ -24,9 +22,8 @@ def available_memory(root: str = "/") -> int:
     """The machine's memory in bytes, or the lowest limit of our cgroups."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for folder in _cgroups(root, "memory"):
-        limits += read_numbers(f"{folder}/memory.max") + read_numbers(
-            f"{folder}/memory.limit_in_bytes"
-        )
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            limits += read_numbers(f"{folder}/{name}")
     return min(limits)
 
 

@@ -164,9 +164,8 @@ class SkippingCoordinator(Coordinator):
         run = self.hosting.records.run(run_id)
         while run and run.continued_as:
             run = self.hosting.records.run(run.continued_as)
-        hooks = (
-            [self.hosting.records.get(Hook, name) for name in run.hooks] if run and run.live else []
-        )
+        ids = run.hooks if run and run.live else ()
+        hooks = (self.hosting.records.get(Hook, id) for id in ids)
         return sorted(filter(None, hooks), key=lambda hook: hook.slot)
 
     def hooks_with(self, token: str) -> list[Hook]:

@@ -9,8 +9,8 @@ import pytest
 
 from localworld.errors import InvalidInput, UsageError
 from localworld.sdk import in_workflow
-from localworld.sdk.context import run_info
 from localworld.sdk.definitions import Runners, find_step, step, workflow
+from localworld.sdk.in_step import run_info
 from tests.replay.driver import Driver
 
 

@@ -11,19 +11,10 @@ from localworld.backends.files.journal.journal_commit import SEGMENT_BYTES, Jour
 from localworld.backends.files.records import index, large_payloads, removal
 from localworld.backends.files.records.layout import stem
 from localworld.backends.files.records.reader import RecordReader
-from localworld.backends.interface import (
-    LAST_NUMBER,
-    REMOVALS_PER_BATCH,
-    Backend,
-    Change,
-    R,
-    Relink,
-    RunFilter,
-    number_in,
-)
+from localworld.backends.interface import Backend, Change, R, Relink, RunFilter
 from localworld.errors import Closed, CorruptRecord, Unavailable, UsageError
 from localworld.model.events import Event
-from localworld.model.records import Delivery, Hook, Note, Removal, Run
+from localworld.model.records import Delivery, Hook, Removal, Run
 
 
 class _AsUnavailable:
@@ -108,8 +99,12 @@ class FilesBackend(Backend):
     def commit(self, changes: Sequence[Change]) -> None:
         for change in changes:
             for commit in change:
-                while commit.run and not commit.expected and self._erase_under(commit.run_id):
-                    pass
+                while (
+                    commit.run
+                    and not commit.expected
+                    and (left := self.get(Removal, commit.run_id))
+                ):
+                    self._erase([left])
         self._change(lambda mode: mode.commit(changes))
 
     def remove(self, runs: Sequence[Run], relinks: Sequence[Relink] = ()) -> None:
@@ -117,14 +112,10 @@ class FilesBackend(Backend):
         self._change(lambda mode: mode.write(removal.hiding(self._disk, reader, runs, relinks)))
 
     def erase(self) -> bool:
-        return self._erase(self.scan(Removal, None, None, REMOVALS_PER_BATCH)[0])
+        return self._erase(self._next_removals())
 
     def space(self) -> tuple[int, int] | None:
         return self._disk.space()
-
-    def _erase_under(self, run_id: str) -> bool:
-        left = self.get(Removal, run_id)
-        return left is not None and self._erase([left])
 
     def _erase(self, removals: list[Removal]) -> bool:
         if removals:
@@ -173,8 +164,7 @@ class FilesBackend(Backend):
         overlay = self._reading().overlay
         if self._last_number is None:
             with self._guard:
-                pruned = number_in(self.get(Note, LAST_NUMBER))
-                self._last_number = max(index.last_number(overlay), pruned)
+                self._last_number = max(self._last_pruned_number(), index.last_number(overlay))
         self._last_number += 1
         return self._last_number
 

@@ -45,11 +45,9 @@ class WorldLock:
         self._flock.release()
 
     def _try(self) -> bool:
-        try:
+        with suppress(Timeout):
             self._flock.acquire(timeout=0)
-        except Timeout:
-            return False
-        return True
+        return self._flock.is_locked
 
     def _living_writer(self) -> int | None:
         import psutil

@@ -85,9 +85,8 @@ class FilesRawStore(RawStore):
     def run_ids(self) -> Iterator[str]:
         viewed = (name.removesuffix(".json") for name in self._overlay.names("runs"))
         # A folder of events that is only in the journal has its run's file there too.
-        for run_stem in sorted(
-            filter(layout.STEM.fullmatch, {*viewed, *self._overlay.names("events")})
-        ):
+        stems = {*viewed, *self._overlay.names("events")}
+        for run_stem in sorted(filter(layout.STEM.fullmatch, stems)):
             if self._entry(Run, *layout.run_location(run_stem)) or self._slots(run_stem):
                 self._stems.add(run_stem)
                 if self._overlay.read(layout.SHARED[Removal], f"{run_stem}.json"):
@@ -178,11 +177,8 @@ class FilesRawStore(RawStore):
     def index_faults(self, run: Run, hooks: list[Hook]) -> Iterator[StorageFault]:
         entry = index.entry_of(run)
         live, bucket, listed = index.added(entry)
-        for write in (
-            listed,
-            live if run.live else index.ended(entry),
-            *map(layout.hook_entry, hooks),
-        ):
+        state = live if run.live else index.ended(entry)
+        for write in (listed, state, *map(layout.hook_entry, hooks)):
             if self._indexed and (self._overlay.read(*write[:2]) is None) != (write[2] is None):
                 problem = "lists an ended run as live" if write[2] is None else "is missing"
                 yield StorageFault(

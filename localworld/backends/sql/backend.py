@@ -12,15 +12,7 @@ import orjson
 
 from localworld import codec, units
 from localworld.backends import checksums, serialization
-from localworld.backends.interface import (
-    LAST_NUMBER,
-    REMOVALS_PER_BATCH,
-    Backend,
-    Change,
-    R,
-    Relink,
-    RunFilter,
-)
+from localworld.backends.interface import LAST_NUMBER, Backend, Change, R, Relink, RunFilter
 from localworld.backends.sql import removal, schema
 from localworld.backends.sql.batch import Batch
 from localworld.backends.sql.connection import SqlConnection
@@ -76,7 +68,7 @@ class SqlBackend(Backend):
             removal.hide(self.db, runs, self.get(Note, LAST_NUMBER))
 
     def erase(self) -> bool:
-        run_ids = [left.run_id for left in self.scan(Removal, None, None, REMOVALS_PER_BATCH)[0]]
+        run_ids = [left.run_id for left in self._next_removals()]
         if run_ids:
             with self._transaction(run_ids):  # read again: an ID may be in use again by now
                 removal.erase(self.db, [left for id in run_ids if (left := self.get(Removal, id))])

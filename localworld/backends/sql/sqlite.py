@@ -8,11 +8,10 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from typing import Any
 
 from localworld.backends.files.disk import Disk
-from localworld.backends.interface import LAST_NUMBER, Change, number_in
+from localworld.backends.interface import Change
 from localworld.backends.sql import schema
 from localworld.backends.sql.backend import SqlBackend
 from localworld.errors import CorruptRecord, NotFound, StorageVersionError, Unavailable
-from localworld.model.records import Note
 from localworld.storage import SQLiteStorage
 from localworld.storage.sqlite import connect
 from localworld.store_url import Store
@@ -128,9 +127,7 @@ class SQLiteBackend(SqlBackend):
 
     def next_run_number(self) -> int:
         stored = self.db.rows("SELECT max(number) FROM localworld_runs")[0][0] or 0
-        self._last_number = (
-            max(self._last_number, stored, number_in(self.get(Note, LAST_NUMBER))) + 1
-        )
+        self._last_number = max(self._last_number, stored, self._last_pruned_number()) + 1
         return self._last_number
 
     @contextmanager

@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from localworld.cli import connect, existing_run, options
-from localworld.cli.arguments import WithArguments, parse_payload
+from localworld.cli.arguments import WithArguments, parse_word
 from localworld.cli.output import terminal
 from localworld.cli.output.outcome import print_started
 from localworld.client import operations
 from localworld.client.details import run_details
 from localworld.client.driver import perform
-from localworld.client.store_location import StoreLocation, locate_store
+from localworld.client.store_location import locate_store
 from localworld.config import Config
 from localworld.model.records import RunStatus
 from localworld.text import printable
@@ -23,15 +23,11 @@ from localworld.text import printable
 @click.command()
 @click.argument("run_id", metavar="RUN")
 @options.option("--force", is_flag=True, help="Run no cleanup code. A stalled run needs this.")
-@options.as_json
-@options.world
+@options.json_and_world
 def cancel(run_id: str, force: bool, as_json: bool, **where: Any) -> None:
     """Stop a run's steps, and let its workflow clean up."""
     with connect.coordinator(**where) as transport:
         run = run_details(perform(transport, operations.cancel(run_id, force=force)))
-    if as_json:
-        terminal.print_json(run)
-        return
     if run.status is RunStatus.CANCELLED:
         state = "is cancelled"
     elif run.ended_at is not None:
@@ -40,21 +36,17 @@ def cancel(run_id: str, force: bool, as_json: bool, **where: Any) -> None:
         state = "is stalled, so it cannot clean up; --force cancels it without"
     else:
         state = "is being cancelled"
-    click.echo(printable(f"Run {run.id} {state}."))
+    terminal.report(as_json, run, f"Run {run.id} {state}.")
 
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
-@options.as_json
-@options.world
+@options.json_and_world
 def wake(run_id: str, as_json: bool, **where: Any) -> None:
     """End a run's sleeps, its delay and its retry delays now."""
     with connect.coordinator(**where) as transport:
         answer = perform(transport, operations.wake(run_id))
     run, woken = run_details(answer), answer["woken"]
-    if as_json:
-        terminal.print_json(terminal.public(run) | {"woken": woken})
-        return
     if woken:
         state = f"is woken from {terminal.counted(woken, 'wait')}"
     elif run.ended_at is not None:
@@ -63,7 +55,7 @@ def wake(run_id: str, as_json: bool, **where: Any) -> None:
         state = "is stalled, and is being tried again"
     else:
         state = "was not asleep"
-    click.echo(printable(f"Run {run.id} {state}."))
+    terminal.report(as_json, terminal.public(run) | {"woken": woken}, f"Run {run.id} {state}.")
 
 
 @click.command()
@@ -71,8 +63,7 @@ def wake(run_id: str, as_json: bool, **where: Any) -> None:
 @options.option("--id", metavar="ID", help="The new run's ID.")
 @options.option("--from-start", is_flag=True, help="Reuse nothing. Needed if rollbacks ran.")
 @options.option("--wait", is_flag=True, help="Wait, and print the result as JSON.")
-@options.as_json
-@options.world
+@options.json_and_world
 def retry(
     run_id: str, id: str | None, from_start: bool, wait: bool, as_json: bool, **where: Any
 ) -> None:
@@ -94,18 +85,14 @@ def retry(
 @click.argument("hook_token", metavar="TOKEN")
 @click.argument("payload", metavar="[PAYLOAD]", default="null")
 @options.option("--key", metavar="KEY", help="A repeated key delivers once.")
-@options.as_json
-@options.world
+@options.json_and_world
 def resume(hook_token: str, payload: str, key: str | None, as_json: bool, **where: Any) -> None:
     """Give a payload to the hook that holds TOKEN."""
-    resuming = operations.resume(hook_token, parse_payload(payload), key)
+    resuming = operations.resume(hook_token, parse_word(payload), key)
     with connect.coordinator(**where) as transport:
         receipt = perform(transport, resuming)
-    if as_json:
-        terminal.print_json(receipt)
-    else:
-        state = "has the payload" if receipt.delivered else "already had a payload with this key"
-        click.echo(printable(f"Run {receipt.run_id} {state}."))
+    state = "has the payload" if receipt.delivered else "already had a payload with this key"
+    terminal.report(as_json, receipt, f"Run {receipt.run_id} {state}.")
 
 
 @click.command()
@@ -113,14 +100,15 @@ def resume(hook_token: str, payload: str, key: str | None, as_json: bool, **wher
 @options.directory
 def clear(yes: bool, **where: Any) -> None:
     """Delete every run. No coordinator may be serving."""
+    from localworld.offline import holds_world
+
     location = locate_store(**where)
     name = printable(location.name)
     if not yes and not sys.stdin.isatty():
         raise click.UsageError(f"this deletes every run in {name}; add --yes to go ahead")
-    if not _exists(location):
-        terminal.note(
-            f"Nothing to clear: there is no {'World in ' if location.store else ''}{name}."
-        )
+    if not (holds_world(location) if location.store else os.path.lexists(location.name)):
+        missing = f"World in {name}" if location.store else name
+        terminal.note(f"Nothing to clear: there is no {missing}.")
         return
     if not yes:
         click.confirm(f"Delete every run in {name}?", abort=True, err=True)
@@ -130,9 +118,3 @@ def clear(yes: bool, **where: Any) -> None:
         world.prepare()
         world.clear()
     terminal.note(f"Cleared {name}.")
-
-
-def _exists(location: StoreLocation) -> bool:
-    from localworld.offline import holds_world
-
-    return holds_world(location) if location.store else os.path.lexists(location.name)

@@ -14,8 +14,7 @@ from localworld.units import show_size
 
 @click.command()
 @click.argument("dest")
-@options.as_json
-@options.directory
+@options.json_and_directory
 def backup(dest: str, as_json: bool, **where: Any) -> None:
     """Copy the World to DEST, which is new or empty. It may be serving meanwhile.
 

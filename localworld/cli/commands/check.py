@@ -20,8 +20,7 @@ _LIVE = [status.value for status in (RunStatus.PENDING, RunStatus.RUNNING, RunSt
 
 @click.command()
 @click.argument("app", metavar="MODULE:RUNNERS", callback=options.no_store)
-@options.as_json
-@options.world
+@options.json_and_world
 def check(app: str, as_json: bool, **where: Any) -> None:
     """Replay the live runs against new code, changing nothing. Exits 1 if any would stall."""
     checked, stalls = 0, []

@@ -25,8 +25,7 @@ from localworld.model.records import RunStatus
 @options.option(
     "--limit", metavar="N", type=click.IntRange(0, 10**9), default=100, help="0 lists all."
 )
-@options.as_json
-@options.world
+@options.json_and_world
 def runs(
     workflow: str | None,
     status: tuple[str, ...],
@@ -36,9 +35,7 @@ def runs(
     **where: Any,
 ) -> None:
     """List runs, newest first."""
-    listing = operations.runs(
-        run_details, workflow=workflow, status=status or None, attributes=attributes
-    )
+    listing = operations.runs(run_details, workflow, status or None, attributes)
     with connect.reading(**where) as transport:
         matching = iterate(transport, listing)
         found: list[RunDetails] = list(islice(matching, limit or None))
@@ -67,8 +64,7 @@ def _run_row(run: RunDetails) -> list[object]:
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
-@options.as_json
-@options.world
+@options.json_and_world
 def events(run_id: str, as_json: bool, **where: Any) -> None:
     """Print a run's log of events; with --json, their values too."""
     listing = operations.everything("events.list", {"run_id": run_id, "payloads": as_json})
@@ -76,27 +72,16 @@ def events(run_id: str, as_json: bool, **where: Any) -> None:
         found = perform(transport, listing)
     details = [event_details(event) for event in found]
     if as_json:
-        terminal.print_json(
-            [
-                terminal.public(event) | {"value": terminal.plain(stored["payload"])}
-                for event, stored in zip(details, found, strict=True)
-            ]
-        )
+        values = ({"value": terminal.plain(event["payload"])} for event in found)
+        terminal.print_json([terminal.public(e) | v for e, v in zip(details, values, strict=True)])
         return
     names = {event.subject: event.data["name"] for event in details if event.type == "step_created"}
-    terminal.print_table(
-        ["#", "TIME", "EVENT", "SUBJECT", "DETAILS"],
-        (
-            [
-                slot,
-                f"{terminal.local_time(event.at)}.{event.at.microsecond // 1000:03d}",
-                event.type,
-                event.subject,
-                terminal.clip(f"{names.get(event.subject, '')} {_gist(event)}".strip(), 160),
-            ]
-            for slot, event in enumerate(details, 1)
-        ),
-    )
+    rows = []
+    for slot, event in enumerate(details, 1):
+        at = f"{terminal.local_time(event.at)}.{event.at.microsecond // 1000:03d}"
+        gist = f"{names.get(event.subject, '')} {_gist(event)}".strip()
+        rows.append([slot, at, event.type, event.subject, terminal.clip(gist, 160)])
+    terminal.print_table(["#", "TIME", "EVENT", "SUBJECT", "DETAILS"], rows)
 
 
 def _gist(event: EventDetails) -> str:

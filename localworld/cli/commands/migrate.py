@@ -8,7 +8,7 @@ import click
 
 from localworld.cli import options
 from localworld.cli.output import terminal
-from localworld.config import Config
+from localworld.config import Config, shown
 from localworld.store_url import parse_store
 from localworld.text import printable
 
@@ -34,8 +34,7 @@ def _is_url(text: str) -> bool:
     callback=options.checked(_location),
     help="A store's URL or a directory, which is new or empty.",
 )
-@options.as_json
-@options.directory
+@options.json_and_directory
 def migrate(to: str, as_json: bool, **where: Any) -> None:
     """Copy a stopped World, live runs included, and verify the copy.
 
@@ -58,5 +57,5 @@ def migrate(to: str, as_json: bool, **where: Any) -> None:
         f"{terminal.counted(done.events, 'event')} and {terminal.counted(done.records, 'record')}"
     )
     click.echo(f"Copied and verified {runs}, {rest}.")
-    flag = f"{'--store' if target.store else '--dir'} {shlex.quote(migration.shown(target))}"
+    flag = f"{'--store' if target.store else '--dir'} {shlex.quote(shown(target))}"
     terminal.note(printable(f"From now on use {flag}. Serving the source too would repeat steps."))

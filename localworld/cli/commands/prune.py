@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import click
@@ -12,7 +12,6 @@ from localworld.backends.opening import backend_for
 from localworld.cli import connect, options
 from localworld.cli.output import terminal
 from localworld.client.store_location import locate_store
-from localworld.client.transports.interface import Transport
 from localworld.config import Config
 from localworld.coordinator.retention.sweep import Sweep
 from localworld.ipc.frames import Message
@@ -41,11 +40,15 @@ _WHY = {
     help="Remove the runs that ended at least this long ago, such as 30d.",
 )
 @options.option("--dry-run", is_flag=True, help="Only say what would be removed.")
-@options.as_json
-@options.world
+@options.json_and_world
 def prune(older_than: float, dry_run: bool, as_json: bool, **where: Any) -> None:
     """Remove old finished runs, and all that is theirs."""
-    with _reach(dry_run, **where) as transport:
+    dir, store = where["dir"], where["store"]
+    if where["url"] or not locate_store(dir, store).dir:
+        reach = connect.coordinator(**where)
+    else:
+        reach = connect.coordinator_or(lambda: _unserved(dir, store, dry_run), dir=dir, store=store)
+    with reach as transport:
         asked = {"older_than": older_than, "dry_run": dry_run}
         report = transport.call("world.prune", asked, _PATIENCE_SECONDS)
     if as_json:
@@ -61,13 +64,6 @@ def prune(older_than: float, dry_run: bool, as_json: bool, **where: Any) -> None
         click.echo(f"{spare} {terminal.counted(sum(spared.values()), 'old run')}.")
     for reason, count in spared.items():
         click.echo(printable(f"{count:>9,}  {_WHY.get(reason, reason)}"))
-
-
-def _reach(dry_run: bool, **where: Any) -> AbstractContextManager[Transport]:
-    dir, store = where["dir"], where["store"]
-    if where["url"] or not locate_store(dir, store).dir:
-        return connect.coordinator(**where)
-    return connect.coordinator_or(lambda: _unserved(dir, store, dry_run), dir=dir, store=store)
 
 
 class _Unserved:

@@ -6,14 +6,12 @@ import click
 
 from localworld.cli import connect, options
 from localworld.cli.output import terminal
-from localworld.text import printable
 
 _PATIENCE_SECONDS = 3600.0  # the answer waits for on_worker_start, which may load a large model
 
 
 @click.command()
-@options.as_json
-@options.world
+@options.json_and_world
 def reload(as_json: bool, **where: Any) -> None:
     """Swap in new code, as SIGHUP does. Running steps finish on the old.
 
@@ -21,7 +19,5 @@ def reload(as_json: bool, **where: Any) -> None:
     """
     with connect.coordinator(**where) as transport:
         answer = transport.call("world.reload", {}, _PATIENCE_SECONDS)
-    if as_json:
-        terminal.print_json(answer)
-    else:
-        click.echo(printable(f"Reloaded: {terminal.clip(', '.join(answer['workflows']), 200)}."))
+    names = terminal.clip(", ".join(answer["workflows"]), 200)
+    terminal.report(as_json, answer, f"Reloaded: {names}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import logging
 import os
+import signal
 import socket
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -19,12 +20,11 @@ import click
 from localworld.cli import listening, options, systemd
 from localworld.cli.output import logs
 from localworld.cli.output.terminal import clip, counted
-from localworld.cli.signals import interrupt_once, on_hangup, on_stop
+from localworld.cli.signals import interrupt_once, on_stop
 from localworld.client.store_location import locate_store
 from localworld.client.transports.http import PREFIX, check_url
-from localworld.config import Config
+from localworld.config import Config, shown
 from localworld.errors import LocalWorldError, Unavailable
-from localworld.store_url import parse_store
 from localworld.system.machine import available_cpus
 from localworld.text import printable
 from localworld.units import seconds, show_duration
@@ -96,7 +96,7 @@ def run(app: str, listen: tuple[str, int] | None, token: str | None, **settings:
     """
     wake: SimpleQueue[object] = SimpleQueue()  # unlike a lock, it is safe in a signal handler
     on_stop(interrupt_once)
-    on_hangup(lambda: wake.put(_HANGUP))
+    signal.signal(signal.SIGHUP, lambda *_: wake.put(_HANGUP))
     systemd.claim()
     logs.log_to_stderr(level=logging.INFO, time_format="%Y-%m-%d %H:%M:%S")
     config = Config(**settings)
@@ -160,12 +160,9 @@ def _serve(
 ) -> None:
     """Returns at the first signal to stop, or if the coordinator fails."""
     config = world.config
-    names = ", ".join(
-        spec["name"] for spec in world.request("workflows.list", {}).result()["items"]
-    )
+    specs = world.request("workflows.list", {}).result()["items"]
+    names = ", ".join(spec["name"] for spec in specs)
     workers = available_cpus() if config.workers is None else config.workers
-
-    source = parse_store(config.store).shown if config.store else os.fspath(config.dir)
 
     def drain() -> None:
         on_stop(world.hurry)
@@ -174,12 +171,8 @@ def _serve(
     on_stop(drain)
     world.stopped.add_done_callback(wake.put)
     start_http()
-    log.info(
-        printable(
-            f"serving {app} ({clip(names, 200)}) from {source} "
-            f"with {counted(workers, 'worker')}, pid {os.getpid()}"
-        )
-    )
+    served = f"{app} ({clip(names, 200)}) from {shown(config)}"
+    log.info(printable(f"serving {served} with {counted(workers, 'worker')}, pid {os.getpid()}"))
     systemd.ready()
     _reload_on_hangups(world, wake)
     systemd.stopping()

@@ -10,7 +10,7 @@ from localworld.cli import connect, options
 from localworld.cli.output import attempts, relations, step_tables, terminal, waiting
 from localworld.cli.output.terminal import clip, elapsed, local_time
 from localworld.client import operations
-from localworld.client.details import ErrorDetails, RunDetails, run_details, step_details
+from localworld.client.details import RunDetails, run_details, step_details
 from localworld.client.driver import perform
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name
@@ -23,8 +23,7 @@ _VALUE_CHARACTERS = 500
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
-@options.as_json
-@options.world
+@options.json_and_world
 def show(run_id: str, as_json: bool, **where: Any) -> None:
     """Show a run's state, input, outcome, steps, waits, hooks, children and streams."""
     with connect.watching(**where) as transport:
@@ -83,7 +82,8 @@ def _facts(run: RunDetails, stored: Message, turn: str | None) -> Iterator[tuple
     if run.status is RunStatus.COMPLETED and run.continued_as is None:
         yield "Result", _value(stored["output"])
     if run.error:
-        yield "Error", f"{_headline(run.error)}\n{terminal.tracebacks(stored['error'])}".rstrip()
+        headline = f"{run.error.type_name}: {run.error.message}"
+        yield "Error", f"{headline}\n{terminal.tracebacks(stored['error'])}".rstrip()
 
 
 def _value(payload: bytes | None) -> str:
@@ -91,7 +91,3 @@ def _value(payload: bytes | None) -> str:
     if len(text) <= _VALUE_CHARACTERS:
         return text
     return f"{clip(text, _VALUE_CHARACTERS)} ({len(text):,} characters; --json has them all)"
-
-
-def _headline(error: ErrorDetails) -> str:
-    return f"{error.type_name}: {error.message}"

@@ -40,32 +40,15 @@ _ARGUMENTS_HELP = "An ARG is JSON, plain text for a str parameter, or @file.json
 @options.option("--priority", type=int, default=0, help="Higher goes first.")
 @options.option("--delay", type=options.DURATION, help="Begin this much later.")
 @options.option("--wait", is_flag=True, help="Wait, and print the result as JSON.")
-@options.as_json
-@options.world
+@options.json_and_world
 def start(
-    workflow: str,
-    args: list[str],
-    kwargs: dict[str, str],
-    id: str | None,
-    attributes: dict[str, str],
-    priority: int,
-    delay: float | None,
-    wait: bool,
-    as_json: bool,
-    **where: Any,
+    workflow: str, args: list[str], kwargs: dict[str, str], wait: bool, as_json: bool, **where: Any
 ) -> None:
     """Start a run on the serving coordinator, and print its ID."""
+    chosen = {name: where.pop(name) for name in ("id", "attributes", "priority", "delay")}
     with connect.coordinator(**where) as transport:
         values, named = _arguments(transport, workflow, args, kwargs)
-        starting = operations.start(
-            workflow,
-            values,
-            kwargs=named,
-            id=id,
-            attributes=attributes,
-            priority=priority,
-            delay=delay,
-        )
+        starting = operations.start(workflow, values, kwargs=named, **chosen)
         print_started(transport, perform(transport, starting)["id"], wait=wait, as_json=as_json)
 
 

@@ -21,8 +21,7 @@ _MAX_STEP_ROWS = 10  # of one worker: the I/O worker may have a thousand
 
 
 @click.command()
-@options.as_json
-@options.world
+@options.json_and_world
 def status(as_json: bool, **where: Any) -> None:
     """Show the hosts, their workers and the queue. Exits 0 only when serving."""
     with connect.coordinator(**where) as transport:

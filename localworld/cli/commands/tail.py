@@ -23,8 +23,7 @@ _CHUNK_OVERHEAD_BYTES = 300
 @options.option(
     "--start", metavar="N", type=int, default=0, help="The first index; -10 gives the last ten."
 )
-@options.as_json
-@options.world
+@options.json_and_world
 def tail(run_id: str, stream: str, start: int, as_json: bool, **where: Any) -> None:
     """Print a stream's values, a line each, until it is closed or the run ends.
 
@@ -37,7 +36,7 @@ def tail(run_id: str, stream: str, start: int, as_json: bool, **where: Any) -> N
                 return
             reader = StreamReader(run_id, stream, start, reconnects=False, follow=False)
             held, size = [], 0
-            for chunk in iterate(transport, reader.chunks()):
+            for chunk in iterate(transport, reader.read()):
                 held.append(chunk)
                 if (size := size + len(chunk._payload) + _CHUNK_OVERHEAD_BYTES) > _HELD_BYTES:
                     break
@@ -63,7 +62,7 @@ def _follow(transport: Transport, run_id: str, stream: str, start: int, as_json:
 
     transport.call("runs.get", {"id": run_id, "payloads": False})  # a wrong URL is no outage
     reader = StreamReader(run_id, stream, start, reconnects=True, on_outage=on_outage)
-    for chunk in iterate(transport, reader.chunks()):
+    for chunk in iterate(transport, reader.read()):
         lost = False
         _print(chunk, as_json)
     if not reader.position:

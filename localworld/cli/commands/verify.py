@@ -12,8 +12,7 @@ from localworld.text import printable
 
 @click.command()
 @options.option("--repair", is_flag=True, help="Rebuild views, tokens, indexes and deliveries.")
-@options.as_json
-@options.directory
+@options.json_and_directory
 def verify(repair: bool, as_json: bool, **where: Any) -> None:
     """Check every record, and every view against its events.
 

@@ -27,23 +27,18 @@ def fetch(
 ) -> dict[str, list[AttemptSummary]]:
     """By step ID, oldest first. The log is read only for steps with more than one execution."""
     events = _executions(transport, run, [step for step in steps if not _told_by_view(step)])
-    return {
-        step["id"]: _from_events(step, reversed(events[step["id"]]))
-        if step["id"] in events
-        else _from_view(step)
-        for step in steps
-    }
+    found = {}
+    for step in steps:
+        if step["id"] in events:
+            found[step["id"]] = _from_events(step, reversed(events[step["id"]]))
+        else:
+            found[step["id"]] = [_attempt(1, step["status"], step)] if step["execution"] else []
+    return found
 
 
 def _told_by_view(step: Message) -> bool:
     telling = step["status"] in ("running", "completed", "failed")
     return bool(step["execution"] <= (1 if telling else 0))
-
-
-def _from_view(step: Message) -> list[AttemptSummary]:
-    if not step["execution"]:
-        return []
-    return [_attempt(1, step["status"], step)]
 
 
 def _attempt(number: int, status: str, ending: Message) -> AttemptSummary:

@@ -3,14 +3,15 @@
 import math
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
-
-import click
+from dataclasses import dataclass
+from functools import partial
 
 from localworld.cli import connect
 from localworld.cli.output import waiting
 from localworld.cli.output.progress import progress_bar
-from localworld.cli.output.terminal import note, plain, print_json
+from localworld.cli.output.terminal import note, plain, print_json, report
 from localworld.cli.signals import interrupt_once, on_stop
 from localworld.client import operations
 from localworld.client.driver import iterate, perform
@@ -19,34 +20,36 @@ from localworld.client.transports.interface import Transport
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.model.records import RunStatus
-from localworld.text import printable
 
 _LOOK_SECONDS = 0.2
 _HOSTS_SECONDS = 1.0
 _BUSY_SECONDS = 5.0  # a coordinator with other runs to serve may never be at rest
 
 
+@dataclass
 class _RunWatcher:
     """Says when the coordinator goes away, and gives up on a run that cannot go on."""
 
-    def __init__(self, transport: Transport, outage_seconds: float) -> None:
-        self._transport = transport
-        self._outage_seconds = outage_seconds
-        self._lost_at: float | None = None
-        self._stalled_at: float | None = None
-        self._served_until = 0.0
+    _transport: Transport
+    _outage_seconds: float
+    _show: Callable[[Message], None]
+    _lost_at: float | None = None
+    _stalled_at: float | None = None
+    _served_until: float = 0.0
 
-    def lost(self, error: Unavailable) -> None:
+    def _lost(self, error: Unavailable) -> None:
         if self._lost_at is None:
             self._lost_at = time.monotonic()
             note(f"Still waiting, but {error}")
         if time.monotonic() - self._lost_at > self._outage_seconds:
             raise error
 
-    def saw(self, run: Message) -> None:
+    def observe(self, run: Message | Unavailable) -> None:
+        if isinstance(run, Unavailable):
+            return self._lost(run)
+        self._show(run)
         if unserved := self._unserved():
-            self.lost(unserved)
-            return
+            return self._lost(unserved)
         self._lost_at = None
         with suppress(Unavailable):  # the next wait finds that out too
             if not self._transport.reconnects and (turn := waiting.of_run(self._transport, run)):
@@ -100,23 +103,10 @@ class _RunWatcher:
 
 def await_output(transport: Transport, run_id: str, *, outage_seconds: float = math.inf) -> bytes:
     """Raises if the run fails or stalls, or if its coordinator stays away for too long."""
-    watch = _RunWatcher(transport, outage_seconds)
     with progress_bar(transport) as show:
-
-        def observe(seen: Message | Unavailable) -> None:
-            if isinstance(seen, Unavailable):
-                watch.lost(seen)
-            else:
-                show(seen)
-                watch.saw(seen)
-
-        ending = operations.wait(
-            run_id,
-            None,
-            reconnects=transport.reconnects,
-            observe=observe,
-            every_seconds=_LOOK_SECONDS,
-        )
+        watch = _RunWatcher(transport, outage_seconds, show)
+        wait = partial(operations.wait, observe=watch.observe, every_seconds=_LOOK_SECONDS)
+        ending = wait(run_id, None, reconnects=transport.reconnects)
         return operations.output_of(perform(transport, ending))
 
 
@@ -129,7 +119,5 @@ def print_started(transport: Transport, run_id: str, *, wait: bool, as_json: boo
         except KeyboardInterrupt:
             note(f"\nRun {run_id} goes on; `localworld result` waits for it again.")
             sys.exit(1)
-    elif as_json:
-        print_json({"id": run_id})
     else:
-        click.echo(printable(run_id))
+        report(as_json, {"id": run_id}, run_id)

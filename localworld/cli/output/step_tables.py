@@ -73,17 +73,12 @@ class StepTables:
                 [usage[key] for usage in usages if key in usage]
                 for key in ("wall_seconds", "cpu_seconds", "peak_bytes")
             )
-            yield [
-                name,
-                ", ".join(
-                    f"{counts[status]:,} {status}" for status in StepStatus if counts[status]
-                ),
-                f"{sum(step['attempt'] for step in steps):,}",
-                *_cost(
-                    sum(wall) if wall else None, sum(cpu) if cpu else None, max(peak, default=None)
-                ),
-                next(filter(None, map(self._waits, steps)), None),
-            ]
+            statuses = ", ".join(f"{counts[each]:,} {each}" for each in StepStatus if counts[each])
+            attempts = sum(step["attempt"] for step in steps)
+            all_wall, all_cpu = (sum(seconds) if seconds else None for seconds in (wall, cpu))
+            waits = next(filter(None, map(self._waits, steps)), None)
+            cost = _cost(all_wall, all_cpu, max(peak, default=None))
+            yield [name, statuses, f"{attempts:,}", *cost, waits]
 
     def _rows(self, step: Message) -> Iterator[list[object]]:
         attempts = self.attempts[step["id"]]
@@ -98,13 +93,8 @@ class StepTables:
         if (earlier := len(attempts) - _MAX_ATTEMPT_ROWS) > 0:
             yield [f"  {earlier:,} earlier", *[None] * 7]
         for attempt in attempts[-_MAX_ATTEMPT_ROWS:]:
-            yield [
-                f"  attempt {attempt.number}",
-                None,
-                attempt.status,
-                None,
-                *_cells(step, attempt),
-            ]
+            label = f"  attempt {attempt.number}"
+            yield [label, None, attempt.status, None, *_cells(step, attempt)]
 
     def _waits(self, step: Message) -> str | None:
         due = step["status"] == StepStatus.PENDING and (step["retry_at"] or 0) <= time.time()

@@ -63,6 +63,11 @@ def print_json(value: Any) -> None:
     click.echo(to_json(value, indent=2 if sys.stdout.isatty() else None).encode())
 
 
+def report(as_json: bool, value: Any, sentence: str) -> None:
+    """What a command did: the value with --json, or else the sentence."""
+    print_json(value) if as_json else click.echo(printable(sentence))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A line per row, however wide, so that an ID can be copied or found with grep."""
     body = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]

@@ -9,16 +9,15 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from queue import SimpleQueue
 from typing import Any, Protocol
 
+from localworld.client.transports.interface import WorldLike
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 
 _CLOSE_SECONDS = 5.0  # past this a silent server is left to the session's own thread
 
 
-class OpenWorld(Protocol):
+class OpenWorld(WorldLike, Protocol):
     stopped: Future[None]
-
-    def request(self, method: str, input: Message, /) -> Future[Any]: ...
 
 
 Opener = Callable[[], AbstractContextManager[OpenWorld]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import weakref
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from localworld.client.store_location import StoreLocation
 from localworld.config import SOCKET_NAME
@@ -47,14 +47,14 @@ class Connections:
 
     def connect(self) -> Pipe | None:
         """A non-blocking connection, or None while the listener's backlog is full."""
-        dir_fd = os.open(self._dir, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            with socket_address(dir_fd, SOCKET_NAME) as address:
-                return Pipe(_connected(address))
-        except BlockingIOError:
-            return None
-        finally:
-            os.close(dir_fd)
+        with suppress(BlockingIOError), ExitStack() as stack, ExitStack() as on_failure:
+            stack.callback(os.close, dir_fd := os.open(self._dir, os.O_RDONLY | os.O_DIRECTORY))
+            sock = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            sock.setblocking(False)
+            sock.connect(stack.enter_context(socket_address(dir_fd, SOCKET_NAME)))
+            on_failure.pop_all()
+            return Pipe(sock)
+        return None
 
     def unavailable(self, error: OSError, patience: float) -> Unavailable:
         if isinstance(error, TimeoutError):
@@ -65,17 +65,6 @@ class Connections:
         if isinstance(error, FileNotFoundError | ConnectionError):
             return self._location.unserved()
         return Unavailable(f"cannot reach a coordinator in {self._dir}: {error.strerror}")
-
-
-def _connected(address: str) -> socket.socket:
-    sock = socket.socket(socket.AF_UNIX)
-    try:
-        sock.setblocking(False)
-        sock.connect(address)
-    except BaseException:
-        sock.close()
-        raise
-    return sock
 
 
 def _close_all(idle: list[tuple[int, Pipe]]) -> None:

@@ -136,12 +136,8 @@ async def _perform(request: PageRequest, id: str) -> tuple[str, str]:
             run = await request.call("runs.wake", id=id)
             return run["id"], "wake" if run["woken"] or run["stall_reason"] else "awake"
         case "retry":
-            run = await request.call(
-                "runs.retry",
-                id=id,
-                new_id=form.get("new_id", "").strip() or None,
-                from_start="from_start" in form,
-            )
+            typed_id, from_start = form.get("new_id", "").strip() or None, "from_start" in form
+            run = await request.call("runs.retry", id=id, new_id=typed_id, from_start=from_start)
             return run["id"], "retry"
         case "resume":
             hook = await request.call("hooks.get", id=request.need("hook"), payloads=False)

@@ -28,10 +28,8 @@ async def _executions(request: PageRequest, step: Message) -> list[Message]:
         )
         for event in page["items"]:
             if event["type"] in STEP_ENDINGS:
-                ending = event["data"] | {
-                    "status": STEP_ENDINGS[event["type"]],
-                    "ended_at": event["at"],
-                }
+                outcome = {"status": STEP_ENDINGS[event["type"]], "ended_at": event["at"]}
+                ending = event["data"] | outcome
             elif event["type"] == "step_started":
                 number = event["data"]["execution"]
                 # A crash of the coordinator records no ending.

@@ -1,6 +1,7 @@
 """Users' values: as previews, as downloads, as streams, and as typed into a form."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.responses import Response
@@ -33,11 +34,8 @@ def preview(payload: bytes | None, *, one_line: bool = False) -> Preview | None:
     limit = _CHUNK_CHARACTERS if one_line else _VALUE_CHARACTERS
     text = payload[: 4 * limit + 4].decode(errors="ignore")
     if len(payload) <= _LARGEST_DECODED_BYTES:
-        try:
+        with suppress(UndecodableValue):  # such as an array, where NumPy is not installed
             value = to_plain(payload)
-        except UndecodableValue:  # such as an array, where NumPy is not installed
-            pass
-        else:
             indent = None if one_line else 2
             bare = one_line and isinstance(value, str)
             text = value if bare else json.dumps(value, indent=indent, ensure_ascii=False)
@@ -67,13 +65,9 @@ async def download(request: PageRequest) -> Response:
 
 async def chunks(request: PageRequest, stream: Message, start: int | None, limit: int) -> Message:
     """The stream with its chunks from `start`, or else with its last ones."""
-    page = await request.call(
-        "streams.get_chunks",
-        run_id=stream["run_id"],
-        name=stream["name"],
-        start=-limit if start is None else start,
-        limit=limit,
-    )
+    which = {"run_id": stream["run_id"], "name": stream["name"]}
+    first = -limit if start is None else start
+    page = await request.call("streams.get_chunks", **which, start=first, limit=limit)
     shown = [(one["index"], preview(one["payload"], one_line=True)) for one in page["items"]]
     return stream | {"chunks": shown, "next": page["next"]}
 

@@ -12,10 +12,9 @@ from localworld.backends.files.raw_store import FilesRawStore
 from localworld.backends.files.records.layout import ROOT
 from localworld.backends.opening import backend_for
 from localworld.backends.raw_store import RawStore, StorageFault
-from localworld.config import Config
+from localworld.config import Config, shown
 from localworld.errors import CorruptRecord, InUse, NotFound, Refused, StorageVersionError
 from localworld.maintenance.directory_copy import INCOMPLETE
-from localworld.maintenance.migration import shown
 from localworld.maintenance.snapshot import SnapshotDisk, held_still
 from localworld.maintenance.verify.findings import Damage, Findings
 from localworld.maintenance.verify.run_check import Replayed, check_run

@@ -77,23 +77,16 @@ def rebuilt(reader: RecordReader) -> tuple[list[Write], bool]:
     """The entries of all runs, and whether every run could be read."""
     writes: list[Write] = []
     whole = True
-    for name in filter(RECORD_NAME.fullmatch, reader.overlay.names("runs")):
-        try:
-            if run := reader.run(name.removesuffix(".json")):
-                writes += added(entry_of(run))
-                if not run.live:
-                    writes.append(ended(entry_of(run)))
-        except CorruptRecord as damage:
-            reader.report(damage)
-            whole = False
-    hooks = layout.SHARED[Hook]
-    for name in filter(RECORD_NAME.fullmatch, reader.overlay.names(hooks)):
-        try:
-            if hook := reader.at(Hook, (hooks, name)):
-                writes.append(layout.hook_entry(hook))
-        except CorruptRecord as damage:
-            reader.report(damage)
-            whole = False
+    for folder in ("runs", layout.SHARED[Hook]):
+        for name in filter(RECORD_NAME.fullmatch, reader.overlay.names(folder)):
+            try:
+                if folder == "runs" and (run := reader.run(name.removesuffix(".json"))):
+                    writes += added(entry_of(run)) + ([] if run.live else [ended(entry_of(run))])
+                elif folder != "runs" and (hook := reader.at(Hook, (folder, name))):
+                    writes.append(layout.hook_entry(hook))
+            except CorruptRecord as damage:
+                reader.report(damage)
+                whole = False
     return writes, whole
 
 

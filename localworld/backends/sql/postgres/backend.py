@@ -20,7 +20,7 @@ from localworld.backends.sql.postgres.connection import NOW, PostgresConnection
 from localworld.backends.sql.postgres.host_registry import HostRegistry
 from localworld.backends.sql.postgres.lease import DatabaseClock, Lease, News
 from localworld.backends.sql.postgres.locks import LockedRun
-from localworld.backends.sql.postgres.run_cache import CachedRun, RunCache
+from localworld.backends.sql.postgres.run_cache import RunCache
 from localworld.errors import CorruptRecord, InUse, LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.model.events import Event
@@ -169,21 +169,13 @@ class PostgresBackend(SqlBackend):
         if self._lease and not self._lease.overdue:
             self._lease.lapsed = False
         self.require_lease()
-        self.host_registry.announce(
-            lease.EVERYTHING
-        )  # others skipped what the failed round had locked
+        # Others skipped what the failed round had locked.
+        self.host_registry.announce(lease.EVERYTHING)
 
     def lock(self, names: Collection[str], if_free: Collection[str] = ()) -> None:
-        """Wait for the locks on `names`, and take any of `if_free`. No lock may be held yet."""
+        """Wait for `names`, which needs that no lock is held yet, and take any of `if_free`."""
         self.require_lease()
-        self._note_locked(locks.take(self.db, names, if_free))
-
-    def try_lock(self, names: Collection[str]) -> None:
-        """Take the locks on those of the names that are free."""
-        self.require_lease()
-        self._note_locked(locks.take(self.db, (), names))
-
-    def _note_locked(self, taken: dict[str, LockedRun | None]) -> None:
+        taken = locks.take(self.db, names, if_free)
         self.locked.update(taken)
         self._ending = {}
         for run_id, found in taken.items():
@@ -191,6 +183,10 @@ class PostgresBackend(SqlBackend):
                 self._found[run_id] = found
                 self._run_cache.confirm(run_id, found.context)
                 self._new_number = found.new_number or self._new_number
+
+    def try_lock(self, names: Collection[str]) -> None:
+        """Take the locks on those of the names that are free."""
+        self.lock((), names)
 
     def _row(self, run_id: str) -> RunRow:
         if row := self._rows.get(run_id):
@@ -241,11 +237,9 @@ class PostgresBackend(SqlBackend):
                 return []
         return [one for one in self.claims.of_run(run_id, lane) if not at_hand(one.id)]
 
-    def _confirmed(self, run_id: str) -> CachedRun | None:
-        return self._run_cache.get(run_id) if run_id in self._found else None
-
     def get(self, kind: type[R], *key: str) -> R | None:
-        if kind is Step and (cached := self._confirmed(key[0])) and key[1] in cached.steps:
+        cached = self._run_cache.get(key[0]) if kind is Step and key[0] in self._found else None
+        if cached and key[1] in cached.steps:
             return cast("R", cached.steps[key[1]])
         return super().get(kind, *key)
 
@@ -260,12 +254,8 @@ class PostgresBackend(SqlBackend):
         notes = [one.records.get((Note, (LAST_NUMBER,))) for one in commits]
         numbers = [number_in(note) for note in notes if isinstance(note, Note)]
         if numbers := numbers + [one.run.number for one in commits if one.run]:
-            self.db.rows(
-                "SELECT setval('localworld_run_numbers', ?) FROM localworld_run_numbers "
-                "WHERE last_value <= ?",
-                max(numbers),
-                max(numbers),
-            )
+            query = "SELECT setval('localworld_run_numbers', ?) FROM localworld_run_numbers "
+            self.db.rows(query + "WHERE last_value <= ?", max(numbers), max(numbers))
         self.commit_round(changes)
 
     def commit_round(
