@@ -12,13 +12,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
+from localworld.backends import opening
 from localworld.backends.interface import Backend
-from localworld.backends.opening import (
-    backend_at,
-    directory_of,
-    open_directory,
-    refuse_network_filesystem,
-)
 from localworld.client.groups import Groups
 from localworld.config import Config, shown
 from localworld.coordinator.hosting import Hosting, SingleHost
@@ -66,9 +61,9 @@ class World(Groups):
     def open(cls, config: Config, runners: Runners | str | None = None) -> Self:
         """Create the directory if need be. Nothing in it is read until `prepare`."""
         refuse_inside_worker_import()
-        if (path := directory_of(config)) is None:
+        if (path := opening.directory_of(config)) is None:
             return cls(None, config, runners)
-        dir_fd = open_directory(path)
+        dir_fd = opening.open_directory(path)
         with ExitStack() as owned:
             owned.callback(os.close, dir_fd)
             world = cls(dir_fd, config, runners)
@@ -94,8 +89,8 @@ class World(Groups):
             if self._service:
                 return
             if self._dir_fd is not None:
-                refuse_network_filesystem(self.config, self._dir_fd)
-            backend = backend_at(self.config, self._dir_fd)
+                opening.refuse_network_filesystem(self.config, self._dir_fd)
+            backend = opening.backend_at(self.config, self._dir_fd)
             backend.open()
             stack.callback(backend.close)
             refuse_unfinished(backend, shown(self.config))

@@ -5,16 +5,8 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple, Unpack, overload
 
-from localworld.client import operations
+from localworld.client import details, operations
 from localworld.client.async_driver import iterate, perform
-from localworld.client.details import (
-    Chunk,
-    EventDetails,
-    HookDetails,
-    Receipt,
-    RunDetails,
-    StepDetails,
-)
 from localworld.client.handles import Client
 from localworld.client.operations import StartOptions
 from localworld.client.streams import StreamReader
@@ -50,13 +42,13 @@ class AsyncRun(Generic[R_co]):
     async def status(self) -> RunStatus:
         return await perform(self._transport, operations.status(self.id))
 
-    async def info(self) -> RunDetails:
+    async def info(self) -> details.RunDetails:
         return await perform(self._transport, operations.info(self.id))
 
-    async def steps(self, *, payloads: bool = True) -> list[StepDetails]:
+    async def steps(self, *, payloads: bool = True) -> list[details.StepDetails]:
         return await perform(self._transport, operations.steps(self.id, payloads=payloads))
 
-    async def events(self, *, payloads: bool = True) -> list[EventDetails]:
+    async def events(self, *, payloads: bool = True) -> list[details.EventDetails]:
         return await perform(self._transport, operations.events(self.id, payloads=payloads))
 
     async def cancel(self, *, force: bool = False) -> None:
@@ -76,7 +68,7 @@ class AsyncRun(Generic[R_co]):
         reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
         return iterate(self._transport, reader.read(decode=True))
 
-    def chunks(self, name: str = "", start: int = 0) -> AsyncIterator[Chunk]:
+    def chunks(self, name: str = "", start: int = 0) -> AsyncIterator[details.Chunk]:
         reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
         return iterate(self._transport, reader.read())
 
@@ -160,10 +152,12 @@ class AsyncClient:
         )
         return iterate(self._transport, listing)
 
-    async def resume(self, token: str, payload: Any = None, *, key: str | None = None) -> Receipt:
+    async def resume(
+        self, token: str, payload: Any = None, *, key: str | None = None
+    ) -> details.Receipt:
         return await perform(self._transport, operations.resume(token, payload, key))
 
-    async def hook(self, token: str) -> HookDetails:
+    async def hook(self, token: str) -> details.HookDetails:
         return await perform(self._transport, operations.hook(token))
 
 

@@ -5,15 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, TypeVarTuple, Unpack, overload
 
-from localworld.client import operations
-from localworld.client.details import (
-    Chunk,
-    EventDetails,
-    HookDetails,
-    Receipt,
-    RunDetails,
-    StepDetails,
-)
+from localworld.client import details, operations
 from localworld.client.driver import iterate, perform
 from localworld.client.operations import StartOptions
 from localworld.client.streams import StreamReader
@@ -53,14 +45,14 @@ class Run(Generic[R_co]):
     def status(self) -> RunStatus:
         return perform(self._transport, operations.status(self.id))
 
-    def info(self) -> RunDetails:
+    def info(self) -> details.RunDetails:
         return perform(self._transport, operations.info(self.id))
 
-    def steps(self, *, payloads: bool = True) -> list[StepDetails]:
+    def steps(self, *, payloads: bool = True) -> list[details.StepDetails]:
         """In order of creation. Without `payloads`, each `.input` and `.output` is None."""
         return perform(self._transport, operations.steps(self.id, payloads=payloads))
 
-    def events(self, *, payloads: bool = True) -> list[EventDetails]:
+    def events(self, *, payloads: bool = True) -> list[details.EventDetails]:
         """The run's log. Without `payloads`, each `.value` is None."""
         return perform(self._transport, operations.events(self.id, payloads=payloads))
 
@@ -92,7 +84,7 @@ class Run(Generic[R_co]):
         reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
         return iterate(self._transport, reader.read(decode=True))
 
-    def chunks(self, name: str = "", start: int = 0) -> Iterator[Chunk]:
+    def chunks(self, name: str = "", start: int = 0) -> Iterator[details.Chunk]:
         """As `stream`, with each value's index and the attempt that wrote it."""
         reader = StreamReader(self.id, name, start, reconnects=self._transport.reconnects)
         return iterate(self._transport, reader.read())
@@ -189,10 +181,10 @@ class Client:
         )
         return iterate(self._transport, listing)
 
-    def resume(self, token: str, payload: Any = None, *, key: str | None = None) -> Receipt:
+    def resume(self, token: str, payload: Any = None, *, key: str | None = None) -> details.Receipt:
         """Give a hook a payload, or raise `HookNotFound`. A repeated `key` delivers once."""
         return perform(self._transport, operations.resume(token, payload, key))
 
-    def hook(self, token: str) -> HookDetails:
+    def hook(self, token: str) -> details.HookDetails:
         """The hook that holds this token, or `HookNotFound`."""
         return perform(self._transport, operations.hook(token))

@@ -8,17 +8,9 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import Response
 
+from localworld import errors
 from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
 from localworld.codec import decode, encode
-from localworld.errors import (
-    Busy,
-    HookNotFound,
-    InvalidInput,
-    LocalWorldError,
-    Refused,
-    Unavailable,
-    UndecodableValue,
-)
 from localworld.http import exchange
 from localworld.http.ui.access import without_sessions
 from localworld.ipc.frames import Message
@@ -53,18 +45,20 @@ class Webhooks(exchange.Endpoint):
         self._transport = transport
         self._reply_seconds = seconds("reply_timeout", reply_timeout)
         if self._reply_seconds > _LONGEST_POLL_SECONDS:
-            raise InvalidInput("reply_timeout must be at most an hour")
+            raise errors.InvalidInput("reply_timeout must be at most an hour")
 
     async def answer(self, request: Request) -> Response:
         try:
             return await self._answer(request)
-        except HookNotFound:  # one message, so that a plain hook's token cannot be told from none
-            raise HookNotFound("there is no webhook at this URL") from None
-        except (InvalidInput, Refused):
+        except (
+            errors.HookNotFound
+        ):  # one message, so that a plain hook's token cannot be told from none
+            raise errors.HookNotFound("there is no webhook at this URL") from None
+        except (errors.InvalidInput, errors.Refused):
             raise
-        except LocalWorldError as error:  # its message may name paths and hosts
+        except errors.LocalWorldError as error:  # its message may name paths and hosts
             log.warning("a webhook request failed: %s", printable(str(error)))
-            later = Unavailable("the request cannot be handled now; try again later")
+            later = errors.Unavailable("the request cannot be handled now; try again later")
             raise exchange.Refusal(later, later.status, {"retry-after": "5"}) from None
 
     async def _answer(self, request: Request) -> Response:
@@ -96,24 +90,26 @@ class Webhooks(exchange.Endpoint):
         asked = {"run_id": accepted["run_id"], "slot": accepted["slot"], "timeout": wait}
         try:
             waited = await self._transport.call("webhooks.response", asked, wait + PATIENCE_SECONDS)
-        except Busy:  # a 503 would have the sender deliver it again
-            crowded = Unavailable("the request was accepted, but there is no room to await a reply")
+        except errors.Busy:  # a 503 would have the sender deliver it again
+            crowded = errors.Unavailable(
+                "the request was accepted, but there is no room to await a reply"
+            )
             raise exchange.Refusal(crowded, 504, {"connection": "close"}) from None
         reply: bytes | None = waited["response"]
         if reply is not None:
             return reply
         if waited["ended"]:
-            ended = Refused("the request was accepted, but the run ended with no reply")
+            ended = errors.Refused("the request was accepted, but the run ended with no reply")
             raise exchange.Refusal(ended, 410)
-        late = Unavailable(f"the request was accepted, but got no reply in {wait:g} s")
+        late = errors.Unavailable(f"the request was accepted, but got no reply in {wait:g} s")
         raise exchange.Refusal(late, 504)
 
 
 def _token(request: Request) -> str:
     try:
         return check_name("a token", request.scope["path"].rpartition("/")[2])
-    except InvalidInput:
-        raise HookNotFound from None
+    except errors.InvalidInput:
+        raise errors.HookNotFound from None
 
 
 async def _payload(request: Request) -> bytes:
@@ -129,7 +125,7 @@ async def _payload(request: Request) -> bytes:
 def _response(reply: Any) -> Response:
     status = reply["status"]
     if not 200 <= status <= 599:
-        raise UndecodableValue(f"the workflow's reply has the status {status}")
+        raise errors.UndecodableValue(f"the workflow's reply has the status {status}")
     response = Response(b"" if status in (204, 205, 304) else reply["body"], status)
     headers = [(name.lower(), value.strip(" \t")) for name, value in reply["headers"]]
     named = {name for name, _ in headers}

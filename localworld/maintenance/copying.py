@@ -29,7 +29,10 @@ def copy(items: Iterable[StoredItem], target: Backend) -> None:
         if isinstance(stored, Event):
             assert run
             commit.run = evolve(run, event_count=stored.slot)
-            commit.events.append(_with_own_blob(target, run_id, stored))
+            if stored.blob:  # each backend names its own
+                blob = target.store_blob(run_id, stored.payload or b"")
+                stored = evolve(stored, payload=None, blob=blob)
+            commit.events.append(stored)
         else:
             commit.records[type(stored), stored.key] = stored
         if count >= BATCH_ITEMS or size >= BATCH_BYTES:
@@ -42,9 +45,3 @@ def _count(target: Backend, latest: Run | None, run_id: str) -> int:
     """The event count of a run whose events have all been committed."""
     run = latest if latest and latest.id == run_id else run_id and target.run(run_id)
     return run.event_count if run else 0
-
-
-def _with_own_blob(target: Backend, run_id: str, event: Event) -> Event:
-    if not event.blob:
-        return event
-    return evolve(event, payload=None, blob=target.store_blob(run_id, event.payload or b""))

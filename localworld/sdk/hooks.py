@@ -11,14 +11,8 @@ from localworld import codec
 from localworld.errors import InvalidInput, UsageError
 from localworld.model import events
 from localworld.model.names import check_name
+from localworld.sdk import messages
 from localworld.sdk.context import PayloadSource, require_engine
-from localworld.sdk.messages import (
-    HTTP_TOKEN,
-    Response,
-    WebhookRequest,
-    encode_response,
-    read_request,
-)
 from localworld.units import Duration, seconds
 
 T = TypeVar("T")
@@ -62,30 +56,30 @@ class Hook(Generic[T]):
         return f"<{type(self).__name__.lower()}>"  # the token is a secret
 
 
-class Webhook(Hook[WebhookRequest]):
+class Webhook(Hook[messages.WebhookRequest]):
     """A hook that takes HTTP requests at `url`."""
 
     def __init__(self, inbox: PayloadSource, manual: bool) -> None:
         super().__init__(inbox)
         self._manual = manual
         # The slot stays out of the request, which must be the same step input in a retried run.
-        self._unanswered: dict[int, tuple[WebhookRequest, int]] = {}
+        self._unanswered: dict[int, tuple[messages.WebhookRequest, int]] = {}
 
     @property
     def url(self) -> str:
         return self._inbox.url
 
-    async def __anext__(self) -> WebhookRequest:
-        taken: tuple[WebhookRequest, int] = await self._inbox.take()
+    async def __anext__(self) -> messages.WebhookRequest:
+        taken: tuple[messages.WebhookRequest, int] = await self._inbox.take()
         if self._manual:
             self._unanswered[id(taken[0])] = taken
         return taken[0]
 
-    async def respond(self, request: WebhookRequest, response: Response) -> None:
+    async def respond(self, request: messages.WebhookRequest, response: messages.Response) -> None:
         """Answer a request that this manual webhook received."""
         if not self._manual:
             raise UsageError("this webhook answers by itself; to respond, give it manual=True")
-        payload = encode_response(response)
+        payload = messages.encode_response(response)
         if id(request) not in self._unanswered:
             raise UsageError(
                 "this request is answered already, or is not the object that this webhook gave"
@@ -139,7 +133,7 @@ async def hook(
 
 
 async def webhook(
-    *, method: str | None = None, response: Response | None = None, manual: bool = False
+    *, method: str | None = None, response: messages.Response | None = None, manual: bool = False
 ) -> Webhook:
     """A hook with a secret URL. Callers get an empty 202 once their request is durable.
 
@@ -150,7 +144,7 @@ async def webhook(
     engine = require_engine("webhook()", "a route of your own web server")
     options = events.WebhookOptions()
     if method is not None:
-        if not isinstance(method, str) or not HTTP_TOKEN.fullmatch(method):
+        if not isinstance(method, str) or not messages.HTTP_TOKEN.fullmatch(method):
             raise InvalidInput(f"a webhook's method must be such as 'POST', not {method!r}")
         options["method"] = method.upper()
     if manual:
@@ -159,8 +153,8 @@ async def webhook(
         options["manual"] = True
     data = _generated()
     data["webhook"] = options
-    payload = None if response is None else encode_response(response)
-    return Webhook(await engine.claim(data, payload, read_request), manual)
+    payload = None if response is None else messages.encode_response(response)
+    return Webhook(await engine.claim(data, payload, messages.read_request), manual)
 
 
 def _generated() -> events.HookCreated:

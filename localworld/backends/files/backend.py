@@ -99,11 +99,8 @@ class FilesBackend(Backend):
     def commit(self, changes: Sequence[Change]) -> None:
         for change in changes:
             for commit in change:
-                while (
-                    commit.run
-                    and not commit.expected
-                    and (left := self.get(Removal, commit.run_id))
-                ):
+                creates = commit.run and not commit.expected
+                while creates and (left := self.get(Removal, commit.run_id)):
                     self._erase([left])
         self._change(lambda mode: mode.commit(changes))
 
@@ -209,13 +206,11 @@ class FilesBackend(Backend):
         return self._reading().passed_over
 
     def _start(self) -> None:
-        reader = recovery.recover(self._disk)
+        reader = recovery.recover(disk := self._disk)
         if self._journaled:
-            self._mode = JournalMode(
-                self._disk, reader.overlay, self._executor, self._segment_bytes
-            )
+            self._mode = JournalMode(disk, reader.overlay, self._executor, self._segment_bytes)
         else:
-            self._mode = DirectMode(self._disk, reader)
+            self._mode = DirectMode(disk, reader)
         self._reader, self._broken, self._last_number = reader, None, None
 
     def _reading(self) -> RecordReader:

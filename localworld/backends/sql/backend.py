@@ -10,20 +10,12 @@ from typing import Any
 
 import orjson
 
-from localworld import codec, units
+from localworld import codec, errors, units
 from localworld.backends import checksums, serialization
 from localworld.backends.interface import LAST_NUMBER, Backend, Change, R, Relink, RunFilter
 from localworld.backends.sql import removal, schema
 from localworld.backends.sql.batch import Batch
 from localworld.backends.sql.connection import SqlConnection
-from localworld.errors import (
-    Conflict,
-    CorruptRecord,
-    InvalidInput,
-    NotFound,
-    StorageVersionError,
-    UndecodableValue,
-)
 from localworld.model.events import Event
 from localworld.model.records import Delivery, Hook, Note, Removal, Run
 from localworld.store_url import Store
@@ -41,7 +33,7 @@ class RunRow:
 
 class SqlBackend(Backend):
     db: SqlConnection
-    passed_over: CorruptRecord | None = None  # the latest damage that a list has left out
+    passed_over: errors.CorruptRecord | None = None  # the latest damage that a list has left out
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -58,11 +50,11 @@ class SqlBackend(Backend):
         with self._transaction([*run_ids, "\npruning"]):
             for run in runs:
                 if self.run(run.id) != run or self.scan(Delivery, run.id, None, 1)[0]:
-                    raise Conflict(f"run {run.id} has changed")
+                    raise errors.Conflict(f"run {run.id} has changed")
             for run, event in relinks:
                 row = self._row(run.id)
                 if row.run is None or row.run.continued_as not in run_ids:
-                    raise Conflict(f"run {run.id} has changed")
+                    raise errors.Conflict(f"run {run.id} has changed")
                 removal.replace_event(self.db, run.id, event)
                 self._save(row, run)
             removal.hide(self.db, runs, self.get(Note, LAST_NUMBER))
@@ -79,7 +71,7 @@ class SqlBackend(Backend):
         db, where = self.db, self.store.shown
         if not exists:
             if script is None:
-                raise NotFound(f"there is no World in {where}")
+                raise errors.NotFound(f"there is no World in {where}")
             with db.guard():
                 db.states.ensure_schema()
             for statement in script.split(";"):
@@ -89,7 +81,7 @@ class SqlBackend(Backend):
         version = found[0][0] if found else "none"
         if version not in map(str, range(schema.OLDEST_VERSION, schema.VERSION + 1)):
             newer = version.isdigit() and int(version) > schema.VERSION
-            raise StorageVersionError(
+            raise errors.StorageVersionError(
                 f"{where} has the schema version {version[:20]}, and this localworld reads "
                 f"{schema.VERSION}" + (". Upgrade localworld" if newer else "")
             )
@@ -111,7 +103,9 @@ class SqlBackend(Backend):
         rows = {run_id: self._row(run_id) for run_id in batch.expected}
         for run_id, row in rows.items():
             if (count := row.run.event_count if row.run else 0) != batch.expected[run_id]:
-                raise Conflict(f"run {run_id} has {count} events, not {batch.expected[run_id]}")
+                raise errors.Conflict(
+                    f"run {run_id} has {count} events, not {batch.expected[run_id]}"
+                )
             while not count and run_id in batch.runs and (left := self._removal(run_id)):
                 removal.erase(self.db, [left])
         for run_id, run in batch.runs.items():
@@ -152,11 +146,11 @@ class SqlBackend(Backend):
         if b'"$lw"' in data:
             try:
                 data = orjson.dumps(codec.decode(data))
-            except (UndecodableValue, TypeError) as error:
-                raise CorruptRecord(f"{where} is malformed: {error}") from None
+            except (errors.UndecodableValue, TypeError) as error:
+                raise errors.CorruptRecord(f"{where} is malformed: {error}") from None
         run = serialization.load(Run, data, where)
         if run.id != run_id:
-            raise CorruptRecord(f"{where} holds a record of another name")
+            raise errors.CorruptRecord(f"{where} holds a record of another name")
         return run
 
     def load(self, kind: type[serialization.S], key: object, body: bytes | str) -> serialization.S:
@@ -169,7 +163,7 @@ class SqlBackend(Backend):
         event = self.load(Event, (run_id, slot), body)
         if event.slot != slot:
             where = self._shown(Event, (run_id, slot))
-            raise CorruptRecord(f"{where} holds an event of another slot")
+            raise errors.CorruptRecord(f"{where} holds an event of another slot")
         return event
 
     def store_blob(self, run_id: str, payload: bytes) -> str:
@@ -185,7 +179,7 @@ class SqlBackend(Backend):
             if checksums.blob_matches(name, payload := as_bytes(body)):
                 return payload
             problem = checksums.MISMATCH
-        raise CorruptRecord(f"the payload {name} of run {run_id!r} {problem}")
+        raise errors.CorruptRecord(f"the payload {name} of run {run_id!r} {problem}")
 
     def run(self, run_id: str) -> Run | None:
         return self._row(run_id).run
@@ -211,7 +205,7 @@ class SqlBackend(Backend):
             try:
                 if where.matches(run := self._view(run_id, context)):
                     page.append(run)
-            except CorruptRecord as damage:
+            except errors.CorruptRecord as damage:
                 self.report(damage)
         return page, None
 
@@ -237,7 +231,7 @@ class SqlBackend(Backend):
         found = dict(self.db.rows(query, run_id, first_slot, last_slot))
         slots = range(first_slot, last_slot + 1)
         if missing := next((slot for slot in slots if slot not in found), None):
-            raise CorruptRecord(f"event {missing} of run {run_id!r} is missing")
+            raise errors.CorruptRecord(f"event {missing} of run {run_id!r} is missing")
         return [self._event(run_id, slot, found[slot]) for slot in slots]
 
     def get(self, kind: type[R], *key: str) -> R | None:
@@ -248,7 +242,7 @@ class SqlBackend(Backend):
             rows = self.db.rows(query, kind.__name__, schema.key_column(key))
         record = self.load(kind, key, rows[0][0]) if rows else None
         if record and schema.key_column(record.key) != schema.key_column(key):
-            raise CorruptRecord(f"{self._shown(kind, key)} holds a record of another name")
+            raise errors.CorruptRecord(f"{self._shown(kind, key)} holds a record of another name")
         return record
 
     def scan(
@@ -282,11 +276,11 @@ class SqlBackend(Backend):
         for delivery_id, body in rows:
             try:
                 found.append(self.load(Delivery, delivery_id, body))
-            except CorruptRecord as damage:
+            except errors.CorruptRecord as damage:
                 self.report(damage)
         return found
 
-    def report(self, damage: CorruptRecord) -> None:
+    def report(self, damage: errors.CorruptRecord) -> None:
         self.passed_over = damage
         _log.warning("%s; it is kept, and left out", damage)
 
@@ -303,4 +297,4 @@ def _key_in(cursor: str) -> str:
     try:
         return bytes.fromhex(cursor).decode().replace("\0", "")
     except ValueError:
-        raise InvalidInput(f"{cursor[:100]!r} is not a cursor that this list gave") from None
+        raise errors.InvalidInput(f"{cursor[:100]!r} is not a cursor that this list gave") from None

@@ -110,7 +110,12 @@ def run(app: str, listen: tuple[str, int] | None, token: str | None, **settings:
 
         world = World.open(config, app)
         try:
-            _prepare(world, with_http=listener is not None)
+            if listener:  # these imports take about as long as the workers do
+                importing = Thread(target=importlib.import_module, args=["localworld.http.server"])
+                importing.start()
+                if config.workers == 0:
+                    importing.join()  # or the app would import the same modules at the same time
+            world.prepare()
             _serve(world, app, wake, lambda: _serve_http(world, listener, token, http))
         except BaseException:
             world.hurry()
@@ -120,15 +125,6 @@ def run(app: str, listen: tuple[str, int] | None, token: str | None, **settings:
         if failure := world.stopped.exception():
             raise Unavailable(f"the coordinator has failed: {failure}; queued work is kept")
     log.info("stopped")
-
-
-def _prepare(world: World, *, with_http: bool) -> None:
-    if with_http:  # these imports take about as long as the workers do
-        importing = Thread(target=importlib.import_module, args=["localworld.http.server"])
-        importing.start()
-        if world.config.workers == 0:
-            importing.join()  # or the app would import the same modules at the same time
-    world.prepare()
 
 
 def _serve_http(

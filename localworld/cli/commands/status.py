@@ -34,7 +34,9 @@ def status(as_json: bool, **where: Any) -> None:
     # Asked by its URL, a host answers for itself, as a load balancer would want.
     of_database = "hosts" in state and not where["url"]
     if as_json:
-        terminal.print_json(_public(state))
+        for host in state.get("hosts", ()):
+            host["seen_at"] = datetime.fromtimestamp(host["seen_at"], UTC)
+        terminal.print_json(state)
     else:
         _print(state, of_database)
         if state["schedules"]:
@@ -61,13 +63,6 @@ def _require_serving(host: Message, who: str) -> None:
 def _dated(schedule: Message) -> Message:
     times = (name for name in ("next_at", "last_at") if schedule[name] is not None)
     return schedule | {name: datetime.fromtimestamp(schedule[name], UTC) for name in times}
-
-
-def _public(state: Message) -> Message:
-    if "hosts" not in state:
-        return state
-    hosts = [h | {"seen_at": datetime.fromtimestamp(h["seen_at"], UTC)} for h in state["hosts"]]
-    return state | {"hosts": hosts}
 
 
 def _print(state: Message, of_database: bool) -> None:

@@ -7,16 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from localworld.client.store_location import StoreLocation
-from localworld.client.transports.interface import (
-    DATABASE_SILENCE,
-    PATIENCE_SECONDS,
-    Address,
-    AsyncTransport,
-    DatabaseAddress,
-    WorldLike,
-    frame_of,
-    output_in,
-)
+from localworld.client.transports import interface
 from localworld.client.transports.on_demand import OnDemand
 from localworld.client.transports.socket_pool import BACKLOG_PAUSE_SECONDS, Connections
 from localworld.errors import Unavailable
@@ -27,7 +18,7 @@ class AsyncInProcess:
     reconnects = False
     _silence = "the World does not answer"
 
-    def __init__(self, world: WorldLike) -> None:
+    def __init__(self, world: interface.WorldLike) -> None:
         self._world = world
 
     async def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
@@ -43,13 +34,13 @@ class AsyncInProcess:
 
 class AsyncDatabaseTransport(AsyncInProcess):
     reconnects = True
-    _silence = DATABASE_SILENCE
+    _silence = interface.DATABASE_SILENCE
 
-    def __init__(self, database: DatabaseAddress) -> None:
+    def __init__(self, database: interface.DatabaseAddress) -> None:
         self._world = self._own = OnDemand(database.open_world)
 
     async def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
-        return await super().call(method, input, patience_seconds or PATIENCE_SECONDS)
+        return await super().call(method, input, patience_seconds or interface.PATIENCE_SECONDS)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._own.close)
@@ -64,14 +55,14 @@ class AsyncDirectorySocket:
         self._connections = Connections(location)
 
     async def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
-        patience = patience_seconds or PATIENCE_SECONDS
-        frame = frame_of(method, input)
+        patience = patience_seconds or interface.PATIENCE_SECONDS
+        frame = interface.frame_of(method, input)
         try:
             async with asyncio.timeout(patience):
                 answer = await self._ask(frame)
         except OSError as error:
             raise self._connections.unavailable(error, patience) from None
-        return output_in(answer)
+        return interface.output_in(answer)
 
     async def close(self) -> None:
         self._connections.close()
@@ -106,10 +97,10 @@ class AsyncDirectorySocket:
         return pipe
 
 
-def async_transport_to(address: Address) -> AsyncTransport:
+def async_transport_to(address: interface.Address) -> interface.AsyncTransport:
     if isinstance(address, StoreLocation):
         return AsyncDirectorySocket(address)
-    if isinstance(address, DatabaseAddress):
+    if isinstance(address, interface.DatabaseAddress):
         return AsyncDatabaseTransport(address)
     from localworld.client.transports.http import AsyncHttpTransport
 

@@ -8,16 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from localworld.client.store_location import StoreLocation, locate_store
-from localworld.client.transports.interface import (
-    DATABASE_SILENCE,
-    PATIENCE_SECONDS,
-    Address,
-    DatabaseAddress,
-    Transport,
-    WorldLike,
-    frame_of,
-    output_in,
-)
+from localworld.client.transports import interface
 from localworld.client.transports.socket_pool import BACKLOG_PAUSE_SECONDS, Connections
 from localworld.errors import Unavailable
 from localworld.ipc.frames import Message, Pipe
@@ -27,7 +18,7 @@ class InProcess:
     reconnects = False
     _silence = "the World does not answer"
 
-    def __init__(self, world: WorldLike) -> None:
+    def __init__(self, world: interface.WorldLike) -> None:
         self._world = world
 
     def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
@@ -45,16 +36,16 @@ class InProcess:
 
 class DatabaseTransport(InProcess):
     reconnects = True
-    _silence = DATABASE_SILENCE
+    _silence = interface.DATABASE_SILENCE
 
-    def __init__(self, database: DatabaseAddress) -> None:
+    def __init__(self, database: interface.DatabaseAddress) -> None:
         from localworld.client.transports.on_demand import OnDemand
 
         self.location = database.location
         self._world = self._own = OnDemand(database.open_world)
 
     def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
-        return super().call(method, input, patience_seconds or PATIENCE_SECONDS)
+        return super().call(method, input, patience_seconds or interface.PATIENCE_SECONDS)
 
     def close(self) -> None:
         self._own.close()
@@ -71,18 +62,18 @@ class DirectorySocket:
         )
 
     def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
-        patience = patience_seconds or PATIENCE_SECONDS
-        frame = frame_of(method, input)
+        patience = patience_seconds or interface.PATIENCE_SECONDS
+        frame = interface.frame_of(method, input)
         try:
             answer = self._ask(frame, patience)
         except OSError as error:
             raise self._connections.unavailable(error, patience) from None
-        return output_in(answer)
+        return interface.output_in(answer)
 
     def listening(self) -> bool:
         """Whether a coordinator has the socket open."""
         try:
-            self._connections.keep(self._connect(PATIENCE_SECONDS))
+            self._connections.keep(self._connect(interface.PATIENCE_SECONDS))
         except OSError:
             return False
         return True
@@ -118,10 +109,10 @@ class DirectorySocket:
         return pipe
 
 
-def transport_to(address: Address) -> Transport:
+def transport_to(address: interface.Address) -> interface.Transport:
     if isinstance(address, StoreLocation):
         return DirectorySocket(address)
-    if isinstance(address, DatabaseAddress):
+    if isinstance(address, interface.DatabaseAddress):
         return DatabaseTransport(address)
     from localworld.client.transports.http import HttpTransport
 

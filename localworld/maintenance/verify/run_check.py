@@ -107,9 +107,8 @@ class _Log:
             problem = checksums.MISMATCH
         except ValueError as error:
             problem = f"is malformed: {error}"
-        self._findings.at(
-            self._raw_store.address(bytes, (self._run_id, name)), problem, self._run_id
-        )
+        address = self._raw_store.address(bytes, (self._run_id, name))
+        self._findings.at(address, problem, self._run_id)
 
 
 def _check_records(findings: Findings, run_id: str, replayed: Replayed | None) -> None:

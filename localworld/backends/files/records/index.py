@@ -125,15 +125,13 @@ def page(
 
 
 def _all(overlay: Overlay, after: int | None, *, descending: bool) -> Iterator[Entry]:
-    bound = None if after is None else _bound(f"{after // _RUNS_PER_BUCKET:09d}", descending)
+    bound = None
+    if after is not None:  # a name just short of its bucket's, so that the bucket comes next
+        number = after // _RUNS_PER_BUCKET
+        bound = f"{number:09d}~" if descending else f"{number - 1:09d}"
     buckets = past(overlay.names(_ALL), bound, descending=descending)
     for bucket in filter(_BUCKET.fullmatch, buckets):
         yield from _entries(overlay, f"{_ALL}/{bucket}", after, descending=descending)
-
-
-def _bound(bucket: str, descending: bool) -> str:
-    """A name just short of the bucket's, so that the bucket itself comes next."""
-    return f"{bucket}~" if descending else f"{int(bucket) - 1:09d}"
 
 
 def _entries(

@@ -128,10 +128,9 @@ class RecordReader:
     def _load(
         self, kind: type[serialization.S], location: layout.FileLocation
     ) -> serialization.S | None:
-        data = self.overlay.read(*location)
-        return (
-            None if data is None else serialization.load(kind, data, self.overlay.shown(*location))
-        )
+        if (data := self.overlay.read(*location)) is None:
+            return None
+        return serialization.load(kind, data, self.overlay.shown(*location))
 
     def _misplaced(self, location: layout.FileLocation) -> CorruptRecord:
         return CorruptRecord(f"{self.overlay.shown(*location)} holds a record of another name")

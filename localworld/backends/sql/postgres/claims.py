@@ -45,10 +45,8 @@ class Claims:
         return self._load(self._db.rows(f"{_SELECT}{_UNCLAIMED} {_IN_TURN} LIMIT 1", lane))
 
     def release(self, ids: Collection[str]) -> None:
-        query = (
-            "UPDATE localworld_deliveries SET host = NULL WHERE id = ANY(?::text[]) AND host = ?"
-        )
-        self._db.defer(query, list(ids), self._host)
+        query = "UPDATE localworld_deliveries SET host = NULL WHERE id = ANY(?::text[])"
+        self._db.defer(f"{query} AND host = ?", list(ids), self._host)
 
     def own(self) -> list[Delivery]:
         return self._load(self._db.rows(_SELECT + "host = ?", self._host))
