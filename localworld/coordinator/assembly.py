@@ -16,8 +16,7 @@ from localworld.coordinator.api.runs import RunOperations
 from localworld.coordinator.api.sessions import SessionOperations
 from localworld.coordinator.api.snapshots import SnapshotOperations
 from localworld.coordinator.api.streams import StreamOperations
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
+from localworld.coordinator.commit import GroupCommit, LargePayloads
 from localworld.coordinator.commit.waiters import Waiters
 from localworld.coordinator.hosting import Hosting
 from localworld.coordinator.metrics.counters import MetricCounters

@@ -3,10 +3,7 @@
 from typing import Any
 
 from localworld.backends.interface import Backend
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
-from localworld.coordinator.commit.staged_changes import StagedChanges
-from localworld.coordinator.commit.sync_policy import SyncPolicy
+from localworld.coordinator.commit import RecordCache, RunLocks, StagedChanges, SyncPolicy
 from localworld.coordinator.queue.deliveries import DeliveryQueue
 from localworld.coordinator.queue.limits import Limits
 from localworld.coordinator.workflows.hook_types import Check

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import GroupCommit, RecordCache, RunTransaction
 from localworld.coordinator.commit.waiters import Topic, Waiters
 from localworld.coordinator.queue.retries import backoff
 from localworld.errors import Refused, Unavailable

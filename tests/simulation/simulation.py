@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from localworld.backends.files.journal import segments
 from localworld.backends.files.records import index, layout, overlay, removal, writer
 from localworld.config import Config
-from localworld.coordinator.commit import group_commit
+from localworld.coordinator.commit import large_payloads, record_cache
 from localworld.coordinator.hosting import SingleHost
 from localworld.coordinator.loop import Coordinator, Mode
 from localworld.coordinator.service import Service
@@ -263,8 +263,8 @@ class Simulation(logging.Handler):
             (ids, "time", SimpleNamespace(time_ns=lambda: int(clock.now() * 1e9))),
             (secrets, "randbits", secret.getrandbits),
             (secrets, "token_bytes", secret.randbytes),
-            (group_commit, "LARGE_PAYLOAD_BYTES", clients.LARGE_PAYLOAD_BYTES),
-            (group_commit, "_CACHED_VIEWS", rng.choice((0, 8192))),
+            (large_payloads, "LARGE_PAYLOAD_BYTES", clients.LARGE_PAYLOAD_BYTES),
+            (record_cache, "_MOST_RECORDS", rng.choice((0, 8192))),
             (prefetch, "PROOF", rng.choice((1, 1, 8))),
             (segments, "_LEAST_GROWTH_BYTES", 1024),
             (writer, "MOST_SINGLE_SYNCS", rng.choice((8, 64))),

@@ -6,11 +6,13 @@ from typing import Annotated, Any, NotRequired
 from pydantic import Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import (
+    GroupCommit,
+    LargePayloads,
+    RecordCache,
+    RunLocks,
+    RunTransaction,
+)
 from localworld.coordinator.workflows.hook_types import Check, require_fit
 from localworld.errors import Conflict, InvalidInput, Refused
 from localworld.ipc.frames import Message

@@ -6,9 +6,7 @@ from typing import Annotated, NotRequired
 from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import GroupCommit, RecordCache, RunTransaction
 from localworld.errors import NotFound, Refused
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name

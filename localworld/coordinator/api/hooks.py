@@ -5,9 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from localworld.backends.interface import Backend
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
-from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit import GroupCommit, LargePayloads, RecordCache
 from localworld.coordinator.commit.waiters import Waiters, events_of
 from localworld.coordinator.workflows.hook_types import Check, require_fit
 from localworld.errors import HookNotFound, InvalidInput

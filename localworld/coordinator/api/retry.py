@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.commit import GroupCommit
 from localworld.coordinator.run_retry.new_run import RunRetries
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name

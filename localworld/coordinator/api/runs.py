@@ -7,10 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
+from localworld.coordinator.commit import GroupCommit, LargePayloads, RecordCache, RunLocks
 from localworld.coordinator.commit.waiters import Waiters, end_of
 from localworld.coordinator.workflows.worker_link import WorkerLost, WorkflowLink
 from localworld.errors import InvalidInput, RunExists, WorkflowNotFound, rebuild

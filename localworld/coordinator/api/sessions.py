@@ -4,9 +4,7 @@ import secrets
 from dataclasses import dataclass
 
 from localworld.backends.interface import Backend
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
+from localworld.coordinator.commit import GroupCommit, RecordCache, RunLocks
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name
 from localworld.model.records import Note

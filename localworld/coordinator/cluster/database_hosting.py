@@ -8,9 +8,7 @@ from localworld.coordinator.cluster.limits import SharedLimits
 from localworld.coordinator.cluster.queue import SharedQueue
 from localworld.coordinator.cluster.remote_validation import RemoteQuestions
 from localworld.coordinator.cluster.rounds import Rounds
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.staged_changes import StagedChanges
-from localworld.coordinator.commit.sync_policy import SyncPolicy
+from localworld.coordinator.commit import RecordCache, StagedChanges, SyncPolicy
 from localworld.coordinator.hosting import Hosting
 from localworld.coordinator.loop import Coordinator
 from localworld.coordinator.workflows.worker_link import WorkflowLink

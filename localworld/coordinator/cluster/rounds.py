@@ -7,9 +7,7 @@ from localworld.backends.interface import Commit
 from localworld.backends.sql.postgres.backend import PostgresBackend
 from localworld.backends.sql.postgres.lease import News
 from localworld.coordinator.cluster.queue import SharedQueue
-from localworld.coordinator.commit.run_locks import RunLocks
-from localworld.coordinator.commit.staged_changes import StagedChanges
-from localworld.coordinator.commit.sync_policy import SyncPolicy
+from localworld.coordinator.commit import RunLocks, StagedChanges, SyncPolicy
 from localworld.errors import Conflict, LocalWorldError, Unavailable
 
 _RECENT_SECONDS = 0.02

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from localworld.backends.interface import Backend, Commit
 from localworld.config import Config
-from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit import RecordCache
 from localworld.coordinator.metrics.host import DiskUsage, WorkerLoad
 from localworld.coordinator.metrics.queue_depth import DepthHistory, lag_seconds
 from localworld.coordinator.queue.deliveries import DeliveryQueue

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from localworld.backends.interface import Backend
-from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit import RecordCache
 from localworld.coordinator.queue.deliveries import (
     IO_STEPS,
     RESERVED,

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 from localworld.backends.interface import Backend, Commit, RunFilter
 from localworld.coordinator import log
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import RecordCache, RunLocks, RunTransaction
 from localworld.coordinator.queue.deliveries import DeliveryQueue
 from localworld.errors import LocalWorldError
 from localworld.model.records import Delivery, DeliveryKind, Note, RunStatus, Step, evolve

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from localworld.coordinator import log
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import GroupCommit, RunTransaction
 from localworld.coordinator.queue.deliveries import DeliveryQueue, stalled_lane
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.model.events import DEFAULT_BACKOFF_SECONDS, DEFAULT_RETRIES

@@ -9,9 +9,7 @@ from pydantic import Field
 
 from localworld.backends.interface import Backend
 from localworld.coordinator import log
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.sync_policy import SyncPolicy
+from localworld.coordinator.commit import GroupCommit, RecordCache, SyncPolicy
 from localworld.coordinator.queue.deliveries import DeliveryQueue
 from localworld.coordinator.retention.sweep import Sweep, erasing
 from localworld.coordinator.tasks import Tasks

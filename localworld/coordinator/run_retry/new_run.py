@@ -4,10 +4,7 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
+from localworld.coordinator.commit import GroupCommit, LargePayloads, RecordCache, RunLocks
 from localworld.errors import Refused, RunExists, RunNotFound, Unavailable
 from localworld.model.events import Event
 from localworld.model.names import new_id

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from localworld.codec.comparing import fingerprint
-from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit import RecordCache
 from localworld.model.events import Event
 from localworld.model.records import Run
 

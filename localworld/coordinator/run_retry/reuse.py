@@ -10,10 +10,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import GroupCommit, LargePayloads, RecordCache, RunTransaction
 from localworld.coordinator.run_retry.prior_results import (
     CREATING,
     EVENTS_PER_TURN,

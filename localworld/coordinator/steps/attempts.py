@@ -8,11 +8,13 @@ from functools import partial
 
 from localworld.backends.interface import Commit
 from localworld.coordinator import log
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_transaction import RunTransaction
-from localworld.coordinator.commit.sync_policy import SyncPolicy
+from localworld.coordinator.commit import (
+    GroupCommit,
+    LargePayloads,
+    RecordCache,
+    RunTransaction,
+    SyncPolicy,
+)
 from localworld.coordinator.queue.deliveries import DeliveryQueue, cleanup_lane
 from localworld.coordinator.queue.limits import Limits
 from localworld.coordinator.queue.retries import backoff, stall

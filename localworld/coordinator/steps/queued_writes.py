@@ -5,8 +5,7 @@ from functools import partial
 from itertools import groupby
 
 from localworld.backends.interface import Backend
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import GroupCommit, RunTransaction
 from localworld.coordinator.steps.execution import StepExecution
 from localworld.coordinator.streams import StreamAuthor, StreamWrites
 from localworld.coordinator.tasks import Tasks

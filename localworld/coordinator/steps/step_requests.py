@@ -10,9 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import GroupCommit, RecordCache, RunTransaction
 from localworld.coordinator.queue.retries import backoff
 from localworld.coordinator.steps.execution import StepExecution
 from localworld.coordinator.steps.queued_writes import queued_write

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import GroupCommit, LargePayloads, RecordCache, RunTransaction
 from localworld.coordinator.queue.deliveries import (
     CLOSING,
     WORKFLOWS,

@@ -10,10 +10,7 @@ from typing import Any
 
 from localworld import codec
 from localworld.backends.interface import Backend
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
+from localworld.coordinator.commit import GroupCommit, LargePayloads, RecordCache, RunLocks
 from localworld.coordinator.run_retry.new_run import RunRetries
 from localworld.coordinator.workflows.deadlocks import Deadlocks
 from localworld.model.events import Event, Watcher

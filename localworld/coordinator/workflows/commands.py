@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.large_payloads import LargePayloads
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import (
+    GroupCommit,
+    LargePayloads,
+    RecordCache,
+    RunLocks,
+    RunTransaction,
+)
 from localworld.model.events import Event
 from localworld.model.names import new_id
 from localworld.model.records import Hook, Token, evolve

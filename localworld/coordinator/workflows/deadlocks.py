@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
+from localworld.coordinator.commit import GroupCommit, RecordCache, RunLocks
 from localworld.coordinator.queue.limits import Limits
 from localworld.model.records import Child, Run
 

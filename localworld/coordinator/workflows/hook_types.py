@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit import RecordCache
 from localworld.coordinator.workflows.activations import Activations
 from localworld.coordinator.workflows.worker_link import WorkerLost
 from localworld.errors import InvalidInput, Unavailable, rebuild

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.run_transaction import RunTransaction
+from localworld.coordinator.commit import GroupCommit, RunTransaction
 from localworld.coordinator.queue.deliveries import INTERNAL, DeliveryQueue
 from localworld.coordinator.queue.retries import DeliveryRetries
 from localworld.coordinator.tasks import Task, Tasks

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit import RecordCache
 from localworld.coordinator.run_retry.reuse import Reuse
 from localworld.coordinator.workflows.large_results import LARGE_BYTES
 from localworld.model.activation import Activate

@@ -12,9 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from localworld.backends.interface import Backend, RunFilter
 from localworld.coordinator import log
-from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.commit.record_cache import RecordCache
-from localworld.coordinator.commit.run_locks import RunLocks
+from localworld.coordinator.commit import GroupCommit, RecordCache, RunLocks
 from localworld.coordinator.tasks import Tasks
 from localworld.coordinator.workflows.worker_link import WorkflowLink
 from localworld.errors import CorruptRecord, LocalWorldError, Unavailable

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.commit.record_cache import RecordCache
+from localworld.coordinator.commit import RecordCache
 from localworld.coordinator.steps.pool import Pool, PoolWorker
 from localworld.coordinator.workflows.large_results import is_large_result, send_ahead
 from localworld.coordinator.workflows.live_runs import LiveRuns
