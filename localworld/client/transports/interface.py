@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from localworld.client.store_location import StoreLocation
 from localworld.errors import Closed, InvalidInput, NotPrepared, Unavailable, rebuild
 from localworld.ipc import frames
 from localworld.ipc.frames import Message
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
-    from localworld.client.transports.on_demand import Opener
 
 PATIENCE_SECONDS = 60.0
 DATABASE_SILENCE = "the database does not answer; its server may be unreachable or overloaded"
@@ -21,6 +19,13 @@ DATABASE_SILENCE = "the database does not answer; its server may be unreachable 
 
 class WorldLike(Protocol):
     def request(self, method: str, input: Message, /) -> Future[Any]: ...
+
+
+class OpenWorld(WorldLike, Protocol):
+    stopped: Future[None]
+
+
+Opener = Callable[[], AbstractContextManager[OpenWorld]]
 
 
 class Transport(Protocol):

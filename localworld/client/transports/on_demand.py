@@ -3,24 +3,18 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError, wait
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Any
 
-from localworld.client.transports.interface import WorldLike
+from localworld.client.transports.interface import Opener
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 
 _CLOSE_SECONDS = 5.0  # past this a silent server is left to the session's own thread
 
 
-class OpenWorld(WorldLike, Protocol):
-    stopped: Future[None]
-
-
-Opener = Callable[[], AbstractContextManager[OpenWorld]]
 _Job = tuple[str, Message, Future[Any]]
 
 
