@@ -72,5 +72,5 @@ build/peers/.installed: bench/requirements-peers.txt | $(BIN)/pip
 build/python%/.installed: pyproject.toml
 	python=$$(.ci/find-python $*) && "$$python" -m venv --clear $(@D)
 	$(@D)/bin/python -m pip --quiet --disable-pip-version-check install \
-		orjson psutil pytest pytest-timeout python-ulid typing-extensions
+		blake3 orjson psutil pytest pytest-timeout python-ulid typing-extensions
 	@touch $@

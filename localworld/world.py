@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from localworld.backends import opening
 from localworld.backends.interface import Backend
+from localworld.blobs.store import BlobStore
 from localworld.client.groups import Groups
 from localworld.config import Config, shown
 from localworld.coordinator.hosting import Hosting, SingleHost
@@ -101,7 +102,7 @@ class World(Groups):
                 lock_fd = stack.enter_context(_workers_lock(self._dir_fd))
             reactor = Reactor(self._clock)
             stack.callback(reactor.close)
-            launcher = self._launcher(reactor, lock_fd)
+            launcher = self._launcher(reactor, backend.blobs, lock_fd)
             config = self.config if self._runners else dataclasses.replace(self.config, workers=0)
             hosting = self._hosting(backend, reactor, launcher.isolated, lock_fd)
             coordinator = self._coordinator(config, hosting, reactor, launcher)
@@ -127,10 +128,10 @@ class World(Groups):
         backend.deadline_fd = lock_fd
         return ClusterHost(backend, reactor, isolated=isolated)
 
-    def _launcher(self, reactor: Reactor, lock_fd: int) -> Launcher:
+    def _launcher(self, reactor: Reactor, blobs: BlobStore, lock_fd: int) -> Launcher:
         if self._runners is None or self.config.workers == 0:
-            return ThreadLauncher(reactor, self._runners or Runners())
-        return ProcessLauncher(reactor, self._runners, lock_fd)
+            return ThreadLauncher(reactor, self._runners or Runners(), blobs)
+        return ProcessLauncher(reactor, self._runners, blobs, lock_fd)
 
     def _prepared(self) -> Service:
         if self._closed:

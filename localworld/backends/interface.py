@@ -1,14 +1,24 @@
 """What the coordinator needs from storage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from localworld.blobs.store import BlobStore
 from localworld.errors import CorruptRecord
 from localworld.model.events import Event
 from localworld.model.frozen import evolve
-from localworld.model.records import Delivery, Note, Record, RecordChanges, Removal, Run, RunStatus
+from localworld.model.records import (
+    BlobUse,
+    Delivery,
+    Note,
+    Record,
+    RecordChanges,
+    Removal,
+    Run,
+    RunStatus,
+)
 from localworld.system.clock import Clock
 
 R = TypeVar("R", bound=Record)
@@ -61,12 +71,13 @@ class RunFilter:
 
 
 class Backend(ABC):
-    """Used by one thread at a time, except for `store_blob`. Reads give only what is durable.
+    """For one thread at a time, but for `store_large_payload`. Reads give only what is durable.
 
     A failure of the storage itself is `Unavailable`; a bad record is `CorruptRecord`.
     """
 
     clock = Clock()
+    blobs: BlobStore  # set by whoever makes it
 
     @abstractmethod
     def open(self, *, read_only: bool = False) -> None:
@@ -121,6 +132,14 @@ class Backend(ABC):
         gone = {left.run_id for left in self.scan(Removal, None)[0]} if hooks else ()
         return [hook for hook in hooks if getattr(hook, "run_id", None) not in gone]
 
+    def blob_uses(self) -> Iterator[list[BlobUse]]:
+        """Those of all runs, a page at a time. Commits may come between two pages."""
+        page, after = self.scan(BlobUse, None, None, 200)
+        yield page
+        while after is not None:
+            page, after = self.scan(BlobUse, None, after, 200)
+            yield page
+
     def space(self) -> tuple[int, int] | None:
         """The free and the total bytes of the disk, if it is this machine's."""
         return None
@@ -130,14 +149,16 @@ class Backend(ABC):
         return False
 
     @abstractmethod
-    def store_blob(self, run_id: str, payload: bytes) -> str:
+    def store_large_payload(self, run_id: str, payload: bytes) -> str:
         """Durably store a large payload ahead of its event, and give the name for `Event.blob`."""
 
     @abstractmethod
-    def blob(self, run_id: str, name: str) -> bytes: ...
+    def large_payload(self, run_id: str, name: str) -> bytes: ...
 
     def with_payload(self, run_id: str, event: Event) -> Event:
-        return evolve(event, payload=self.blob(run_id, event.blob)) if event.blob else event
+        return (
+            evolve(event, payload=self.large_payload(run_id, event.blob)) if event.blob else event
+        )
 
     @abstractmethod
     def next_run_number(self) -> int: ...

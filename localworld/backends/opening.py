@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from localworld.backends.files.backend import FilesBackend
 from localworld.backends.files.disk import Disk
 from localworld.backends.interface import Backend
+from localworld.blobs.local import LocalBlobStore
+from localworld.blobs.scratch import scratch_store
 from localworld.config import Config, shown
 from localworld.errors import InvalidInput, NotFound
 from localworld.store_url import parse_store
@@ -57,6 +59,18 @@ def refuse_network_filesystem(config: Config, dir_fd: int) -> None:
 
 def backend_at(config: Config, dir_fd: int | None) -> Backend:
     """The backend, not yet opened. The SQL libraries are imported only when they are needed."""
+    backend = _records_at(config, dir_fd)
+    if dir_fd is None:
+        backend.blobs = scratch_store()
+    elif config.store:
+        backend.blobs = LocalBlobStore(f"{parse_store(config.store).path}-blobs")
+    else:
+        folder = os.path.realpath(filesystem.path_of(dir_fd))
+        backend.blobs = LocalBlobStore(f"{folder}/blobs", f"{os.fspath(config.dir)}/blobs")
+    return backend
+
+
+def _records_at(config: Config, dir_fd: int | None) -> Backend:
     store = parse_store(config.store) if config.store else None
     if dir_fd is None:
         assert store

@@ -49,7 +49,7 @@ class RawStore(ABC):
         """All other records."""
 
     @abstractmethod
-    def blob(self, run_id: str, name: str) -> RawEntry | None:
+    def large_payload(self, run_id: str, name: str) -> RawEntry | None:
         """`CorruptRecord` if it fails a checksum."""
 
     @abstractmethod

@@ -2,34 +2,46 @@
 
 import hashlib
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
+from blake3 import blake3
 
+from localworld.blobs.envelope import unwrap
+from localworld.blobs.store import LEAST_BYTES, BlobStore
 from localworld.codec.classes import find_class, short_name
+from localworld.codec.context import Reading, ValueContext
+from localworld.codec.decoding import json_blob
 from localworld.codec.encoding import encode, sort_key
 from localworld.codec.instances import defaults_of, stored_attributes
+from localworld.codec.scalars import read_base64, read_text
 from localworld.codec.tags import TAG, Node, part, read
 from localworld.errors import UndecodableValue
 
+_BY_TYPE = ("pickle", "arrow")  # equal objects of these kinds can be stored as other bytes
 
-def same(a: bytes, b: bytes) -> bool:
+
+def same(a: bytes, b: bytes, store: BlobStore | None = None, *, replaying: bool = False) -> bool:
     """Equal and of the same types, whatever the modules, the order of keys or fields added since.
 
     An instance's attributes beside its fields count too, and which of a model's fields were set.
     They do not if either side has no "vars": version 0.1.0 stored that one, and ignored them, so
     its live runs may differ in them. A payload that cannot be read is the same only as itself.
+
+    Equal objects can pickle differently, so `replaying` compares those that a workflow built by
+    their type alone. Without a `store`, large JSON is compared by its bytes.
     """
     if a == b:
         return True
+    equal = _equal_on_replay if replaying else _equal
     # Classes are looked up last, since one side may name a class that cannot be found.
     for form in (_Form, _FormWithoutDefaults):
         with suppress(UndecodableValue, orjson.JSONEncodeError):
-            first, second = form(whole=True), form(whole=True)
-            if first.of(a) == second.of(b):
+            first, second = form(store, whole=True), form(store, whole=True)
+            if equal(first.of(a), second.of(b)):
                 return True
-            lenient = None if first.saw_vars and second.saw_vars else form(whole=False)
-            if lenient and first.saw_instance and lenient.of(a) == lenient.of(b):
+            lenient = None if first.saw_vars and second.saw_vars else form(store, whole=False)
+            if lenient and first.saw_instance and equal(lenient.of(a), lenient.of(b)):
                 return True
     return False
 
@@ -37,19 +49,50 @@ def same(a: bytes, b: bytes) -> bool:
 def fingerprint(payload: bytes) -> bytes:
     """Equal for inputs that are the `same`, but for fields added since: it looks up no class."""
     with suppress(UndecodableValue, orjson.JSONEncodeError):
-        payload = _Form(whole=True).of(payload)
+        payload = sort_key(_strict(_Form(None, whole=True).of(payload)))
     return hashlib.blake2b(payload, digest_size=20).digest()
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return sort_key(_strict(a)) == sort_key(_strict(b))
+
+
+def _strict(form: "_Formed") -> Any:
+    return [form.tree, [stored for stored, _ in form.objects]]
+
+
+def _equal_on_replay(a: "_Formed", b: "_Formed") -> bool:
+    pairs = zip(a.objects, b.objects, strict=False)
+    passed_on = [(x[0], y[0]) for x, y in pairs if x[1] and y[1]]
+    # Sorted, since objects in a set, or under keys in another order, are met in another order.
+    alike = sorted(x for x, _ in passed_on) == sorted(y for _, y in passed_on)
+    return alike and sort_key(a.tree) == sort_key(b.tree)
+
+
+class _Formed(NamedTuple):
+    tree: Any  # with only the type of each object
+    objects: list[tuple[str, bool]]  # the hash of each, and if the workflow passed it on unchanged
+
+
+def _hashed(data: bytes) -> Node:
+    return {"blob": blake3(data).hexdigest(), "size": len(data)}
 
 
 class _Form:
     """Rewrites a tree so that what does not matter is gone or in a fixed order."""
 
-    def __init__(self, *, whole: bool) -> None:
+    def __init__(self, store: BlobStore | None, *, whole: bool) -> None:
+        self._context = ValueContext(store, allow_pickle=False) if store else None
         self._whole = whole
         self.saw_instance = self.saw_vars = False
 
-    def of(self, payload: bytes) -> bytes:
-        return sort_key(read(payload, self.walk))
+    def of(self, payload: bytes) -> _Formed:
+        envelope, text = unwrap(payload)
+        self._reading = Reading(self._context, envelope)
+        self._objects: list[tuple[str, bool]] = []
+        if len(text) >= LEAST_BYTES:  # version 0.1.0 had no blobs
+            text = _as_if_with_blobs(text, keeps_json=self._context is not None)
+        return _Formed(read(text, self.walk), self._objects)
 
     def walk(self, node: Any) -> Any:
         if type(node) is list:
@@ -59,6 +102,14 @@ class _Form:
         tag = node.get(TAG)
         if tag in ("dataclass", "namedtuple", "model"):
             return self._instance(node)
+        if tag == "json" and self._context:
+            return self.walk(json_blob(node, self._reading)[0])
+        if "summary" in node and tag:
+            stored = {name: node.get(name) for name in ("value", "blob", "buffers", "name")}
+            if tag not in _BY_TYPE:
+                return {TAG: tag, **stored}
+            self._objects.append((_hashed(sort_key(stored))["blob"], "passed_on" in node))
+            return {TAG: tag, "type": node["type"].rpartition(".")[2]}
         if tag == "enum":
             member = node["name"] if "name" in node else node["value"]
             return {TAG: tag, "class": short_name(part(node, "class", str)), "member": member}
@@ -69,7 +120,7 @@ class _Form:
                 zip(self.walk(node["keys"]), self.walk(node["values"]), strict=True), key=sort_key
             )
             return {TAG: tag, "keys": [p[0] for p in pairs], "values": [p[1] for p in pairs]}
-        return {key: self.walk(item) for key, item in node.items()}
+        return {key: self.walk(node[key]) for key in sorted(node)}
 
     def _instance(self, node: Node) -> Node:
         self.saw_instance, self.saw_vars = True, self.saw_vars or "vars" in node
@@ -83,14 +134,14 @@ class _Form:
         return form
 
     def fields(self, node: Node) -> Node:
-        return {name: self.walk(item) for name, item in part(node, "fields", dict).items()}
+        return {name: self.walk(item) for name, item in sorted(part(node, "fields", dict).items())}
 
 
 class _FormWithoutDefaults(_Form):
     """Also drops fields that hold their default, which is what a missing field would get."""
 
-    def __init__(self, *, whole: bool) -> None:
-        super().__init__(whole=whole)
+    def __init__(self, store: BlobStore | None, *, whole: bool) -> None:
+        super().__init__(store, whole=whole)
         self._defaults: dict[str, dict[str, bytes]] = {}
 
     def fields(self, node: Node) -> Node:
@@ -110,5 +161,34 @@ class _FormWithoutDefaults(_Form):
             for field, default in defaults_of(kind, find_class(kind, name)).items():
                 if default is not None:
                     with suppress(Exception):  # a default that cannot be made matches nothing
-                        known[field] = self.of(encode(default({})))
+                        known[field] = sort_key(read(encode(default({})), self.walk))
         self.saw_vars = saw_vars  # that is about the payload, and not about a default
+
+
+def _as_if_with_blobs(text: bytes, *, keeps_json: bool) -> bytes:
+    """The JSON that `encode` would give today for a large payload that was stored whole."""
+
+    def walk(node: Any) -> Any:
+        if type(node) is str and len(node) >= LEAST_BYTES:
+            return {TAG: "str", **_hashed(node.encode())}
+        if type(node) is list:
+            return [walk(item) for item in node]
+        if type(node) is not dict:
+            return node
+        tag = node.get(TAG)
+        if tag in ("bytes", "ndarray", "numpy_scalar") and type(node.get("value")) is str:
+            if len(data := read_base64(node)) < LEAST_BYTES:
+                return node
+            return {name: part for name, part in node.items() if name != "value"} | _hashed(data)
+        if tag == "str" and "value" in node and len(whole := read_text(node)) >= LEAST_BYTES:
+            return {TAG: tag, **_hashed(whole.encode(errors="surrogatepass"))}
+        return {key: walk(item) for key, item in node.items()}
+
+    def outlined(node: Any) -> Any:
+        inline = orjson.dumps(node)
+        return node if keeps_json or len(inline) < LEAST_BYTES else {TAG: "json", **_hashed(inline)}
+
+    tree = walk(read(text, lambda tree: tree))
+    if type(tree) is dict and TAG not in tree:
+        tree = {name: outlined(node) for name, node in tree.items()}
+    return orjson.dumps(outlined(tree))

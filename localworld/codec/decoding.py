@@ -3,64 +3,88 @@
 from enum import Flag
 from typing import Any
 
-from localworld.codec import instances, slices
+import orjson
+
+from localworld.blobs.envelope import unwrap
+from localworld.codec import collections, instances, libraries, pickles
 from localworld.codec.classes import find_class
+from localworld.codec.context import Reading, ValueContext
 from localworld.codec.libraries import numpy_arrays
 from localworld.codec.scalars import READERS
-from localworld.codec.tags import TAG, Node, brief, part, read, type_name
+from localworld.codec.tags import MARKER, TAG, Node, brief, part, read, type_name
 from localworld.errors import UndecodableValue
 
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
-def decode(payload: bytes) -> Any:
-    """A fresh copy of the stored value. Whatever is wrong with it raises `UndecodableValue`."""
-    return read(payload, decode_tree)
+def decode(payload: bytes, context: ValueContext | None = None) -> Any:
+    """A fresh copy of the stored value. Whatever is wrong with it raises `UndecodableValue`.
+
+    A blob that is missing or damaged raises `CorruptRecord`, and one out of reach `Unavailable`.
+    """
+    envelope, value = unwrap(payload)
+    return read(value, lambda tree: Decoder(Reading(context, envelope)).walk(tree))
 
 
-def decode_in_slices(payload: bytes) -> Any:
-    """Slower than `decode`, but other threads get their turns meanwhile."""
-    return read(payload, decode_tree, slices.parse)
+def json_blob(node: Node, reading: Reading) -> tuple[Any, bool]:
+    """The tree that a "json" node stands for, and whether it may hold tags."""
+    text = bytes(reading.data(node))
+    return orjson.loads(text), MARKER[0] in text and MARKER in text
 
 
-def decode_tree(node: Any) -> Any:
-    """Resolve the tags in parsed JSON, in place."""
-    if type(node) is list:
-        places: Any = enumerate(node)
-    elif type(node) is not dict:
+class Decoder:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+
+    def walk(self, node: Any) -> Any:
+        """Resolve the tags in parsed JSON, in place."""
+        if type(node) is list:
+            places: Any = enumerate(node)
+        elif type(node) is not dict:
+            return node
+        elif TAG in node:
+            return self._tagged(part(node, TAG, str), node)
+        else:
+            places = node.items()
+        for place, item in places:
+            if type(item) is dict or type(item) is list:
+                node[place] = self.walk(item)
         return node
-    elif TAG in node:
-        return _tagged(part(node, TAG, str), node)
-    else:
-        places = node.items()
-    for place, item in places:
-        if type(item) is dict or type(item) is list:
-            node[place] = decode_tree(item)
-    return node
 
+    def _tagged(self, tag: str, node: Node) -> Any:
+        walk, reading = self.walk, self._reading
+        if tag in ("bytes", "str") and "blob" in node:
+            data = reading.data(node)
+            return bytes(data) if tag == "bytes" else str(data, "utf-8", "surrogatepass")
+        if tag in READERS:
+            return READERS[tag](node)
+        if tag in _COLLECTIONS:
+            return _COLLECTIONS[tag](walk(part(node, "value", list)))
+        if tag == "dict":
+            keys, values = (walk(part(node, name, list)) for name in ("keys", "values"))
+            return dict(zip(keys, values, strict=True))
+        if tag in ("dataclass", "namedtuple", "model"):
+            return instances.rebuild(tag, find_class(tag, part(node, "class", str)), node, walk)
+        if tag == "enum":
+            return self._member(find_class(tag, part(node, "class", str)), node)
+        if tag in ("ndarray", "numpy_scalar"):
+            return numpy_arrays.read(node, walk, reading)
+        if tag == "json":
+            tree, has_tags = json_blob(node, reading)
+            return walk(tree) if has_tags else tree
+        if tag == "pickle":
+            return pickles.read(node, reading)
+        if tag in collections.READERS:
+            return collections.READERS[tag]({name: walk(each) for name, each in node.items()})
+        if reader := libraries.reader_for(tag):
+            return reader(node, reading)
+        raise UndecodableValue(f"the stored value has the unknown tag {brief(tag)}")
 
-def _tagged(tag: str, node: Node) -> Any:
-    if tag in READERS:
-        return READERS[tag](node)
-    if tag in _COLLECTIONS:
-        return _COLLECTIONS[tag](decode_tree(part(node, "value", list)))
-    if tag == "dict":
-        keys, values = (decode_tree(part(node, name, list)) for name in ("keys", "values"))
-        return dict(zip(keys, values, strict=True))
-    if tag in ("dataclass", "namedtuple", "model"):
-        return instances.rebuild(tag, find_class(tag, part(node, "class", str)), node, decode_tree)
-    if tag == "enum":
-        return _member(find_class(tag, part(node, "class", str)), node)
-    if tag in ("ndarray", "numpy_scalar"):
-        return numpy_arrays.read(node, decode_tree)
-    raise UndecodableValue(f"the stored value has the unknown tag {brief(tag)}")
-
-
-def _member(cls: Any, node: Node) -> Any:
-    if issubclass(cls, Flag):
-        return cls(decode_tree(node["value"]))
-    # By name, since `auto()` renumbers the members when one is added.
-    name = part(node, "name", str)
-    if name not in cls.__members__:
-        raise UndecodableValue(f"the enum {type_name(cls)} has no member {brief(name)}")
-    return cls[name]
+    def _member(self, cls: Any, node: Node) -> Any:
+        if issubclass(cls, Flag):
+            return cls(self.walk(node["value"]))
+        # By name, since `auto()` renumbers the members when one is added.
+        name = part(node, "name", str)
+        if name not in cls.__members__:
+            raise UndecodableValue(f"the enum {type_name(cls)} has no member {brief(name)}")
+        return cls[name]

@@ -2,15 +2,28 @@
 
 from collections.abc import Callable
 from enum import Enum, Flag
+from functools import partial
 from typing import Any
 
 import orjson
 
-from localworld.codec import instances
+from localworld.blobs.envelope import Envelope
+from localworld.blobs.store import LEAST_BYTES
+from localworld.codec import collections, instances, libraries, pickles
 from localworld.codec.classes import kind_of, stored_name
+from localworld.codec.context import ValueContext, Writing
 from localworld.codec.libraries import numpy_arrays
 from localworld.codec.scalars import WRITERS, is_unicode
-from localworld.codec.tags import MAX_BYTES, MAX_DEPTH, TAG, Node, ValueFault, brief, type_name
+from localworld.codec.tags import (
+    MAX_BYTES,
+    MAX_DEPTH,
+    MAX_JSON_BYTES,
+    TAG,
+    Node,
+    ValueFault,
+    brief,
+    type_name,
+)
 from localworld.errors import TooLarge, UnsupportedValue
 from localworld.text import printable
 
@@ -19,6 +32,7 @@ _NUMBERS = {int, float, bool, type(None)}
 _BULK_ITEMS = 32
 _REMEMBER_BYTES = 512
 _ADVICE = "convert it to a supported type, such as a dict, a list, bytes or a dataclass"
+_PICKLE_ADVICE = f"it would need a pickle, which is not allowed here. C{_ADVICE[1:]}"
 
 
 class _TooDeep(ValueFault):
@@ -29,41 +43,68 @@ class _TooBig(Exception):
     pass
 
 
-def encode(value: object, what: str = "the value", *, wrapped: bool = False) -> bytes:
-    """The payload for a value. `what` names it in errors.
+def encode(
+    value: object,
+    what: str = "the value",
+    context: ValueContext | None = None,
+    *,
+    wrapped: bool = False,
+) -> bytes:
+    """The payload for a value. `what` names it in errors. Its blobs are durable on return.
 
     With `wrapped`, the value is a list of arguments or a dict of them by name, and only the
     arguments themselves count towards the depth limit.
     """
+    if value is None:
+        return b"null"
     try:
-        payload = orjson.dumps(
-            _Encoder().arguments(value) if wrapped else _Encoder().walk(value, 0)
-        )
-        if len(payload) > MAX_BYTES:
-            raise _TooBig
+        if context is None:
+            return _Encoder(None).payload(value, wrapped)
+        with context.store.writer(context.pin) as writer:
+            return _Encoder(Writing(context, writer)).payload(value, wrapped)
     except _TooBig:
-        raise TooLarge(
-            f"{what} is over the limit of {MAX_BYTES >> 20} MiB as stored; "
-            "write the data to a file and pass its path"
-        ) from None
+        limit = (MAX_JSON_BYTES if context else MAX_BYTES) >> 20
+        raise TooLarge(f"{what} is over the limit of {limit} MiB of JSON") from None
     except ValueFault as fault:
         where = f"{what}, at {fault.path}" if fault.steps else what
         error = TooLarge if isinstance(fault, _TooDeep) else UnsupportedValue
-        raise error(f"{where}: {printable(str(fault))}") from None
+        raise error(f"{where}: {printable(str(fault))}") from fault.__cause__
     except orjson.JSONEncodeError as error:  # such as a class whose name is not Unicode
         raise UnsupportedValue(f"{what} cannot be stored: {printable(str(error))}") from error
-    return payload
 
 
 class _Encoder:
     """Turns one value into a tree for orjson, in at most two JSON levels for each of its own."""
 
-    __slots__ = ("_bytes", "_large")
+    __slots__ = ("_bytes", "_large", "_limit", "_may_pickle", "_writing")
 
-    def __init__(self) -> None:
-        self._bytes = 0  # never more than the payload will have
+    def __init__(self, writing: Writing | None) -> None:
+        self._writing = writing
+        self._may_pickle = writing is not None and writing.context.allow_pickle
+        self._limit = MAX_JSON_BYTES if writing else MAX_BYTES
+        self._bytes = 0  # never more than the JSON will have
         # A large part that occurs again is counted but not walked, or sharing could take for ever.
         self._large: dict[int, tuple[object, int, Any, int]] = {}
+
+    def payload(self, value: object, wrapped: bool) -> bytes:
+        writing = self._writing
+        try:
+            tree = self.arguments(value) if wrapped else self.walk(value, 0)
+            if len(text := orjson.dumps(tree)) > self._limit:
+                raise _TooBig
+        except _TooBig:
+            if not (writing and self._may_pickle):
+                raise
+            text = orjson.dumps(tree := pickles.write(value, writing))
+        if writing is None:
+            return text
+        if wrapped and len(text) >= LEAST_BYTES and (type(tree) is list or _is_plain_dict(tree)):
+            # Argument by argument, so that one which many calls share is stored once.
+            for place, node in enumerate(tree) if type(tree) is list else tree.items():
+                tree[place] = orjson.Fragment(_as_blob_if_large(orjson.dumps(node), writing))
+            text = orjson.dumps(tree)
+        text = _as_blob_if_large(text, writing)
+        return Envelope(writing.loaded, writing.referenced, writing.has_pickle).around(text)
 
     def arguments(self, wrapper: object) -> Any:
         try:
@@ -76,6 +117,8 @@ class _Encoder:
     def walk(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is str:
+            if len(value) >= LEAST_BYTES and self._writing:
+                return self._composite(value, depth)
             self._bytes += len(value) + 2
             if value.isascii():
                 return value
@@ -91,9 +134,9 @@ class _Encoder:
                 return value
         elif value is None or kind is bool:
             return value
-        elif kind not in WRITERS:
+        elif kind not in WRITERS or (kind is bytes and len(value) >= LEAST_BYTES and self._writing):
             return self._composite(value, depth)
-        elif kind is bytes and len(value) > MAX_BYTES * 3 // 4:
+        elif kind is bytes and len(value) > self._limit * 3 // 4:
             raise _TooBig
         node = WRITERS[kind](value)
         self._spend(16 + len(node.get("value", "")))
@@ -101,7 +144,7 @@ class _Encoder:
 
     def _spend(self, size: int) -> None:
         self._bytes += size
-        if self._bytes > MAX_BYTES:
+        if self._bytes > self._limit:
             raise _TooBig
 
     def _composite(self, value: Any, depth: int) -> Any:
@@ -111,9 +154,9 @@ class _Encoder:
         before = self._bytes
         write = _CONTAINERS.get(type(value))
         node = write(self, value, depth + 1) if write else self._other(value, depth + 1)
-        if self._bytes > MAX_BYTES:
+        if self._bytes > self._limit:
             raise _TooBig
-        if self._bytes - before > _REMEMBER_BYTES:
+        if self._bytes - before > _REMEMBER_BYTES or (type(node) is dict and "blob" in node):
             self._large[id(value)] = (value, depth, node, self._bytes - before)
         return node
 
@@ -121,7 +164,7 @@ class _Encoder:
         if depth > MAX_DEPTH:
             raise _TooDeep(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself")
         self._bytes += 2 * length or 2
-        if self._bytes > MAX_BYTES:
+        if self._bytes > self._limit:
             raise _TooBig
 
     def _list(self, items: Any, depth: int) -> Any:
@@ -145,7 +188,9 @@ class _Encoder:
             return None
         kinds = set(map(type, items))
         if kinds == {str}:
-            if self._bytes + sum(map(len, items)) > MAX_BYTES:
+            if self._writing and max(map(len, items)) >= LEAST_BYTES:
+                return None
+            if self._bytes + sum(map(len, items)) > self._limit:
                 raise _TooBig
         elif not kinds <= _NUMBERS:
             return None
@@ -202,15 +247,41 @@ class _Encoder:
         return {TAG: "dict", "keys": keys, "values": list(nodes.values())}
 
     def _other(self, value: Any, depth: int) -> Node:
-        kind = kind_of(type(value))
-        if kind == "enum":
-            return self._enum(value, depth)
-        if kind is not None:
-            return self._instance(kind, value, depth)
+        cls, writing = type(value), self._writing
+        if writing and cls in (bytes, str):
+            data = value if cls is bytes else value.encode(errors="surrogatepass")
+            return {TAG: cls.__name__, **writing.blob(memoryview(data))}
+        if cls in collections.WRITERS:
+            tag, take_apart = collections.WRITERS[cls]
+            if (parts := take_apart(value)) is not None:
+                return {TAG: tag, **{name: self.walk(part, depth) for name, part in parts.items()}}
+        if writing and (node := libraries.write(value, writing)):
+            return node
+        if kind := kind_of(cls):
+            return (
+                self._enum(value, depth) if kind == "enum" else self._instance(kind, value, depth)
+            )
         if numpy_arrays.is_numpy(value):
             inner = depth - 1 if value.dtype.kind == "O" else 0
-            return numpy_arrays.write(value, lambda item: self.walk(item, inner), self._spend)
-        raise ValueFault(f"a value of type {type_name(type(value))} cannot be stored; {_ADVICE}")
+            try:
+                walk = partial(self._without_pickle, depth=inner)
+                return numpy_arrays.write(value, walk, self._spend, writing)
+            except ValueFault as fault:
+                if not self._may_pickle or isinstance(fault, _TooDeep):
+                    raise
+        if writing and self._may_pickle:
+            node = pickles.write(value, writing)
+            self._spend(_REMEMBER_BYTES + 1 + len(node.get("value", "")))
+            return node
+        advice = _PICKLE_ADVICE if writing else _ADVICE
+        raise ValueFault(f"a value of type {type_name(cls)} cannot be stored; {advice}")
+
+    def _without_pickle(self, value: Any, depth: int) -> Any:
+        may_pickle, self._may_pickle = self._may_pickle, False
+        try:
+            return self.walk(value, depth)
+        finally:
+            self._may_pickle = may_pickle
 
     def _enum(self, member: Enum, depth: int) -> Node:
         node: Node = {TAG: "enum", "class": stored_name(type(member))}
@@ -218,7 +289,7 @@ class _Encoder:
         if not isinstance(member, Flag):
             node["name"] = member.name
         try:
-            node["value"] = self.walk(member.value, depth)
+            node["value"] = self._without_pickle(member.value, depth)
         except ValueFault:  # beside a name, the value is there only for people to read
             if isinstance(member, Flag):
                 raise
@@ -232,14 +303,13 @@ class _Encoder:
         for name, item in fields.items():
             self._bytes += len(name)
             try:
-                node["fields"][name] = self.walk(item, depth)
+                if kind == "model":
+                    self._model_field(node, cls, name, item, depth)
+                else:
+                    node["fields"][name] = self.walk(item, depth)
             except ValueFault as fault:
-                dumpable = kind == "model" and not isinstance(fault, _TooDeep)
-                if not dumpable or (dumped := instances.dump_field(cls, name, item)) is None:
-                    fault.at(f".{name}")
-                    raise
-                node["fields"][name] = self.walk(dumped, depth)
-                node.setdefault("dumped", []).append(name)
+                fault.at(f".{name}")
+                raise
         if unset := [name for name in instances.defaults_of(kind, cls) if name not in fields]:
             node["unset"] = unset
         if hasattr(value, "__dict__"):  # written even if empty: see `comparing.same`
@@ -256,6 +326,17 @@ class _Encoder:
             node["root"] = True
         return node
 
+    def _model_field(self, node: Node, cls: Any, name: str, item: Any, depth: int) -> None:
+        """As pydantic's own JSON if it has no form of ours, and as a pickle only after that."""
+        try:
+            node["fields"][name] = self._without_pickle(item, depth)
+        except _TooDeep:
+            raise
+        except ValueFault:
+            if (dumped := instances.dump_field(cls, name, item)) is not None:
+                node.setdefault("dumped", []).append(name)
+            node["fields"][name] = self.walk(item if dumped is None else dumped, depth)
+
 
 _CONTAINERS: dict[type, Callable[[_Encoder, Any, int], Any]] = {
     list: _Encoder._list,
@@ -264,6 +345,16 @@ _CONTAINERS: dict[type, Callable[[_Encoder, Any, int], Any]] = {
     set: _Encoder._set,
     frozenset: _Encoder._set,
 }
+
+
+def _is_plain_dict(tree: object) -> bool:
+    return type(tree) is dict and TAG not in tree
+
+
+def _as_blob_if_large(text: bytes, writing: Writing) -> bytes:
+    if len(text) < LEAST_BYTES:
+        return text
+    return orjson.dumps({TAG: "json", **writing.blob(memoryview(text))})
 
 
 def _trimmed(text: bytes) -> bytes:

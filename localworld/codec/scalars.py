@@ -15,7 +15,6 @@ from localworld.codec.tags import TAG, Node, ValueFault, part, type_name
 Moment = TypeVar("Moment", datetime, time)
 
 DECIMAL_BITS = 14_000  # Python refuses to print or parse more than 4,300 decimal digits
-_BASE64_SLICE = 1 << 18  # a call holds the GIL, which other runs may be waiting for
 _SURROGATE = re.compile("([\ud800-\udfff])")
 _PATHS: dict[str, type[PurePath]] = {
     "path": PosixPath,
@@ -32,16 +31,12 @@ def is_unicode(text: str) -> bool:
         return False
 
 
-def write_base64(data: bytes) -> str:
+def write_base64(data: bytes | memoryview) -> str:
     return binascii.b2a_base64(data, newline=False).decode("ascii")
 
 
 def read_base64(node: Node) -> bytes:
-    text, size = part(node, "value", str), _BASE64_SLICE
-    if len(text) <= size or text.find("=", 0, -2) >= 0:
-        return binascii.a2b_base64(text, strict_mode=True)
-    slices = (text[at : at + size] for at in range(0, len(text), size))
-    return b"".join([binascii.a2b_base64(each, strict_mode=True) for each in slices])
+    return binascii.a2b_base64(part(node, "value", str), strict_mode=True)
 
 
 def _write_text(text: str) -> str | list[str | int]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from localworld.errors import UndecodableValue
+from localworld.errors import CorruptRecord, Unavailable, UndecodableValue
 from localworld.text import printable
 
 T = TypeVar("T")
@@ -14,7 +14,8 @@ Node = dict[str, Any]
 
 TAG = "$lw"
 MARKER = TAG.encode()  # a payload without these bytes is plain JSON
-MAX_BYTES = 64 << 20
+MAX_BYTES = 64 << 20  # of a value that has no place for blobs
+MAX_JSON_BYTES = 512 << 20  # of one that has, apart from its other blobs; past this it is pickled
 MAX_DEPTH = 100
 
 
@@ -55,15 +56,13 @@ def part(node: Node, key: str, kind: type[T]) -> T:
     return value
 
 
-def read(
-    payload: bytes, walk: Callable[[Any], Any], parse: Callable[[bytes], Any] = orjson.loads
-) -> Any:
+def read(payload: bytes, walk: Callable[[Any], Any]) -> Any:
     """Parse a payload and, if it has tags, resolve them with `walk`."""
     try:
-        tree = parse(payload)
+        tree = orjson.loads(payload)
         # A search for one byte is ten times as fast.
         return walk(tree) if MARKER[0] in payload and MARKER in payload else tree
-    except UndecodableValue:
+    except (UndecodableValue, CorruptRecord, Unavailable):
         raise
     except Exception as error:  # parsers, hashes and default factories each raise their own
         cause = printable(f"{type(error).__name__}: {error}"[:300])

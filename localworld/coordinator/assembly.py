@@ -16,12 +16,13 @@ from localworld.coordinator.api.runs import RunOperations
 from localworld.coordinator.api.sessions import SessionOperations
 from localworld.coordinator.api.snapshots import SnapshotOperations
 from localworld.coordinator.api.streams import StreamOperations
-from localworld.coordinator.commit import GroupCommit, LargePayloads
+from localworld.coordinator.commit import BlobPins, GroupCommit, LargePayloads
 from localworld.coordinator.commit.waiters import Waiters
 from localworld.coordinator.hosting import Hosting
 from localworld.coordinator.metrics.counters import MetricCounters
 from localworld.coordinator.queue.deliveries import UNWANTED, stalled_lane
 from localworld.coordinator.queue.retries import DeliveryRetries
+from localworld.coordinator.retention.blob_collector import BlobCollector
 from localworld.coordinator.retention.pruning import Retention
 from localworld.coordinator.run_retry.new_run import RunRetries
 from localworld.coordinator.steps.attempts import StepAttempts
@@ -76,6 +77,9 @@ class Parts:
             backend.next_run_number,
         )
         payloads, retries = LargePayloads(backend, reactor), DeliveryRetries(commits, queue)
+        pins = BlobPins(backend.blobs, hosting.pin_prefix, commits, tasks, reactor)
+        self.collector = collector = BlobCollector(backend, commits, pins, tasks, reactor)
+        pins.on_abandoned = collector.soon
         run_retries = RunRetries(records, commits, locks, payloads)
 
         self.pool = pool = Pool(reactor, launcher, config, on_worker_problem)
@@ -97,10 +101,11 @@ class Parts:
             files,
             queued,
             sync,
+            pins,
         )
         self.dispatch = Dispatch(queue, pool, steps, limits, retries)
 
-        self.workflow_workers = workers = WorkflowWorkers(records, reactor, pool, link)
+        self.workflow_workers = workers = WorkflowWorkers(records, pins, reactor, pool, link)
         pool.on_workflow_worker = workers.attach
         deadlocks = Deadlocks(records, commits, locks, limits)
         base_url = (config.base_url or DEFAULT_BASE_URL).rstrip("/")
@@ -117,7 +122,7 @@ class Parts:
 
         self.metrics = MetricCounters(config, clock, records, backend, queue, pool)
         self.retention = Retention(
-            config.retain, records, commits, backend, sync, queue, tasks, clock, sync_now
+            config.retain, records, commits, backend, sync, queue, tasks, clock, collector, sync_now
         )
 
         # The queue goes first: the others move deliveries that it must already have.
@@ -127,6 +132,7 @@ class Parts:
             workers.on_staged,
             activations.on_staged,
             steps.on_staged,
+            collector.on_staged,
         ]
         # Unwanted steps are stopped before any caller is woken, and the log comes last.
         commits.on_durable = [
@@ -145,7 +151,7 @@ class Parts:
             queries,
             RunPartQueries(backend, queries, clock),
             RunOperations(
-                records, commits, locks, payloads, queries, waiters, link, self._on_requested
+                records, commits, locks, payloads, queries, waiters, link, pins, self._on_requested
             ),
             ChangeOperations(records, commits, locks, payloads, queries, self.check_payload),
             HookOperations(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from localworld.backends.interface import Backend
+from localworld.blobs.store import COORDINATOR
 from localworld.coordinator.commit import RecordCache, RunLocks, StagedChanges, SyncPolicy
 from localworld.coordinator.queue.deliveries import DeliveryQueue
 from localworld.coordinator.queue.limits import Limits
@@ -28,6 +29,10 @@ class Hosting:
     limits: Limits
     advances_runs = True
     check_payload: Check | None = None  # if there is no workflow worker here to ask
+
+    @property
+    def pin_prefix(self) -> str:
+        return f"{COORDINATOR}-{self.id}"
 
     def start(self, coordinator: Any) -> None: ...
 

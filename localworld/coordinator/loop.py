@@ -58,6 +58,8 @@ class Coordinator:
             self.parts.pool.log.serve_this_thread()
         if only_requested:
             self.parts.advance_only_requested()
+        if self.hosting.advances_runs:
+            self.parts.collector.start()
         self.parts.pool.replenish()
         self.hosting.queue.reload(self.hosting.stored_deliveries(), ())
         self.parts.retention.start(sweeps=not only_requested)

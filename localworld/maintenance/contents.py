@@ -30,7 +30,7 @@ class StoredItem(NamedTuple):
 def walk(backend: Backend) -> Iterator[StoredItem]:
     """Each run in order of number, followed by its events and its records; then all the rest.
 
-    An event has its payload even if that is a blob. Memory holds one page, or one large value.
+    An event has its payload even if that is kept apart. Memory holds one page, or one large value.
     Damage raises `CorruptRecord`: nothing is left out in silence.
     """
     for run in runs(backend):

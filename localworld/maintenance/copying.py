@@ -30,7 +30,7 @@ def copy(items: Iterable[StoredItem], target: Backend) -> None:
             assert run
             commit.run = evolve(run, event_count=stored.slot)
             if stored.blob:  # each backend names its own
-                blob = target.store_blob(run_id, stored.payload or b"")
+                blob = target.store_large_payload(run_id, stored.payload or b"")
                 stored = evolve(stored, payload=None, blob=blob)
             commit.events.append(stored)
         else:

@@ -21,7 +21,7 @@ class Activate(TypedDict, Generic[E]):
     patches: Sequence[str]  # likewise
     partial: bool  # more of the log follows, so the answer needs no commands
     guarded: NotRequired[bool]  # interrupt code that computes for more than a moment
-    sent_ahead: NotRequired[bool]  # the last event's payload came as `Piece`s
+    pin: NotRequired[str]  # for the blobs that the code writes; the same while the run is cached
 
 
 class NewCommand(TypedDict):
@@ -37,6 +37,8 @@ class Activated(TypedDict):
     commands: list[NewCommand]  # the oldest that the log does not have yet, at most 1,000
     more: bool  # further commands are waiting
     stall: NotRequired[str]  # why the run cannot go on; the cached state is gone
+    unavailable: NotRequired[bool]  # the stall is a failure of storage, and passes by itself
+    pinned: NotRequired[bool]  # the code has used its pin
     interrupted: NotRequired[bool]  # by the guard; the cached state is gone
     consumed: NotRequired[dict[str, int]]  # by hook, how many payloads the code has taken by now
     awaited: NotRequired[list[str]]  # detached children whose results the code now waits for

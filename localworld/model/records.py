@@ -302,6 +302,16 @@ class Chunk:
 
 
 @frozen
+class BlobUse(OfRun):
+    """Keeps these blobs for as long as the run is kept.
+
+    The ID is a step's, for its latest checkpoint, or else is made from the hashes.
+    """
+
+    blobs: dict[str, int]  # sizes by hash
+
+
+@frozen
 class Note:
     """State of the World that belongs to no run, such as a schedule's last tick."""
 
@@ -327,10 +337,11 @@ class Removal:
 
 
 Subject = Step | Wait | Hook | Child
-Output = Checkpoint | Stream | Chunk | WriteKey | QueuedWrite
+Output = Checkpoint | Stream | Chunk | WriteKey | QueuedWrite | BlobUse
 Record = Subject | Receipt | Token | Delivery | QueueKey | Output | Note | Removal
 RecordChanges = dict[tuple[type[Record], Key], Record | None]  # None deletes the record
 
 VIEWS_OF_A_RUN = (Step, Wait, Child, Receipt)  # those whose key starts with the run's ID
-OF_A_RUN = (*VIEWS_OF_A_RUN, WriteKey, QueuedWrite, Checkpoint, Stream)  # chunks go by stream
+# Chunks go by their stream.
+OF_A_RUN = (*VIEWS_OF_A_RUN, WriteKey, QueuedWrite, Checkpoint, BlobUse, Stream)
 OF_THE_WORLD = (Hook, Token, QueueKey, Delivery, Note)  # listed together, whatever their run

@@ -33,6 +33,7 @@ class Call(Subject):
 class Calls:
     def __init__(self, loop: WorkflowLoop, commands: Commands) -> None:
         self.loop = loop
+        self.payloads = commands.payloads
         self._commands = commands
         self._open: dict[Call, None] = {}  # oldest first, recorded or not
         self._stopping: _Stopping | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from localworld import codec
+from localworld.blobs.store import PROCESS, BlobStore, new_pin
 from localworld.ipc.frames import Message
 from localworld.model.activation import Activated
 from localworld.model.events import WAKING
@@ -53,9 +54,13 @@ class Checker:
     """
 
     def __init__(
-        self, runners: Runners, step_problem: Callable[[Fields], str | None] = lambda _: None
+        self,
+        runners: Runners,
+        blobs: BlobStore,
+        step_problem: Callable[[Fields, codec.ValueContext], str | None] = lambda *_: None,
     ) -> None:
-        self._replayer = Replayer(runners)
+        self._values = codec.ValueContext(blobs, runners.allow_pickle, new_pin(PROCESS))
+        self._replayer = Replayer(runners, self._values)
         self._step_problem = step_problem
         self._open_steps: dict[str, Fields] = {}
         self._given_up: str | None = None
@@ -72,6 +77,7 @@ class Checker:
             self._given_up = run["id"]
             self._open_steps.clear()
             self._replayer.evict(run["id"])
+            self._values.store.release(self._values.pin)
         return problem
 
     def _replay(self, run: Message, events: list[Fields]) -> str | None:
@@ -91,7 +97,7 @@ class Checker:
         if problem:
             return problem
         recorded, given = end["payload"], answer["commands"][0]["payload"] or b""
-        if codec.same(recorded, given):
+        if codec.same(recorded, given, self._values.store, replaying=True):
             return None
         before, after = contrast(recorded, given)
         return f"the history has {_OUTPUTS[end['type']]} {before}, but the code gives {after}"
@@ -100,13 +106,15 @@ class Checker:
         # A pending run's input meets the code only when it starts.
         events = [_start_of(run)] if run["started_at"] is None else []
         stall = self._activate(run, events, partial=False).get("stall")
-        return stall or next(filter(None, map(self._step_problem, self._open_steps.values())), None)
+        problems = (self._step_problem(step, self._values) for step in self._open_steps.values())
+        return stall or next(filter(None, problems), None)
 
     def _activate(self, run: Message, events: list[Fields], *, partial: bool = True) -> Activated:
         return self._replayer.activate(
             {
                 "op": "activate",
                 "run_id": run["id"],
+                "pin": self._values.pin,
                 "events": events,
                 "commands": run["commands"],
                 "patches": run["patches"],

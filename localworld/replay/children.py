@@ -9,7 +9,6 @@ from localworld.model.events import ChildCreated
 from localworld.model.names import new_id
 from localworld.replay.calls import Call, Calls
 from localworld.replay.commands import Command, Commands, Fields, Subject, compact
-from localworld.replay.stalls import decode_or_stall
 
 
 class _AwaitedChild(Call):
@@ -73,18 +72,21 @@ class ChildRuns:
         failed = event["data"] if event["type"] == "child_failed" else None
         if isinstance(child, DetachedChild):
             self._commands.close(child)
-            child.value, child.failed = None if failed else _result(child.run_id, event), failed
+            child.value, child.failed = (
+                None if failed else self._result(child.run_id, event),
+                failed,
+            )
             child.begun.set()
             child.ended.set()
         elif self._calls.settle(event):
             if failed:
                 child.outcome.set_exception(_error(child.run_id, failed))
             else:
-                child.outcome.set_result(_result(child.run_id, event))
+                child.outcome.set_result(self._result(child.run_id, event))
 
-
-def _result(run_id: str, event: Fields) -> Any:
-    return decode_or_stall(event["payload"], f"the result of the child run {run_id}")
+    def _result(self, run_id: str, event: Fields) -> Any:
+        what = f"the result of the child run {run_id}"
+        return self._commands.payloads.decode_or_stall(event["payload"], what)
 
 
 def _error(run_id: str, failed: Fields) -> Exception:

@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import orjson
 
-from localworld import codec
 from localworld.errors import InvalidInput
 from localworld.model.activation import NewCommand
 from localworld.model.ids import Ids
+from localworld.replay.payloads import Payloads
 from localworld.replay.stalls import Stall, contrast, describe
 
 MAX_OFFERED = 1000
@@ -70,7 +70,8 @@ def compact(payload: bytes) -> bytes:
 
 
 class Commands:
-    def __init__(self) -> None:
+    def __init__(self, payloads: Payloads) -> None:
+        self.payloads = payloads
         self.matched = 0
         self.logged = 0  # how many the whole log holds, events yet to be applied included
         self.subjects: dict[str, Any] = {}  # the open subjects, by recorded ID
@@ -129,7 +130,11 @@ class Commands:
         subject = command.subject
         if subject is not None and command.creates:
             recorded, asked = event["payload"], command.payload
-            if recorded is not None and asked is not None and not codec.same(recorded, asked):
+            if (
+                recorded is not None
+                and asked is not None
+                and not self.payloads.same(recorded, asked)
+            ):
                 before, after = contrast(recorded, asked)
                 _diverge(event, f" with the input {before}", f"gives it {after}")
             subject.id = event["subject"]

@@ -5,12 +5,18 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from localworld import codec
-from localworld.errors import HookConflict, HookForceClaimed, InvalidInput, UndecodableValue
+from localworld.errors import (
+    CorruptRecord,
+    HookConflict,
+    HookForceClaimed,
+    InvalidInput,
+    Unavailable,
+    UndecodableValue,
+)
 from localworld.model.events import HookCreated
 from localworld.replay.commands import Command, Commands, Fields, Subject
 from localworld.replay.patches import Patches
-from localworld.replay.stalls import RULES, decode_or_stall
+from localworld.replay.stalls import RULES
 
 Convert = Callable[[Any], Any]
 
@@ -43,9 +49,9 @@ class HookInbox(Subject):
     def fit(self, payload: bytes) -> Any:
         """The payload as the hook's type, or `InvalidInput`."""
         try:
-            value = codec.decode(payload)
+            value = self._commands.payloads.decode(payload)
             return self._convert(value) if self._convert else value
-        except InvalidInput:
+        except (InvalidInput, CorruptRecord, Unavailable):
             raise
         except UndecodableValue as error:
             raise InvalidInput(f"the hook's payload cannot be read: {error}") from None
@@ -55,7 +61,8 @@ class HookInbox(Subject):
     def put(self, payload: bytes, slot: int, *, copied: bool) -> None:
         value, misfit = None, None
         if self._convert is None:
-            value = decode_or_stall(payload, f"the hook's payload in event {slot}")
+            what = f"the hook's payload in event {slot}"
+            value = self._commands.payloads.decode_or_stall(payload, what)
         else:
             try:
                 value = self.fit(payload)

@@ -8,7 +8,6 @@ from random import Random
 from typing import Any, NoReturn
 from uuid import UUID
 
-from localworld import codec
 from localworld.codec.typecheck.arguments import by_name, spread
 from localworld.codec.typecheck.conform import conform_arguments
 from localworld.errors import InvalidInput, UndecodableValue
@@ -20,6 +19,7 @@ from localworld.replay.commands import Command, Commands, Fields
 from localworld.replay.ending import Ending
 from localworld.replay.hooks import HookClaims
 from localworld.replay.patches import Patches
+from localworld.replay.payloads import Payloads
 from localworld.replay.rollbacks import Rollbacks
 from localworld.replay.stalls import RULES, Stall, likely_cause
 from localworld.replay.steps import StepCalls
@@ -31,11 +31,14 @@ from localworld.sdk.definitions import Workflow
 class WorkflowInstance:
     """The `Engine` that a run's code calls. Each event that wakes the code has a handler here."""
 
-    def __init__(self, run_id: str, workflow: Workflow[..., Any], created: Fields) -> None:
+    def __init__(
+        self, run_id: str, workflow: Workflow[..., Any], created: Fields, payloads: Payloads
+    ) -> None:
         self.run_id = run_id
         self.workflow = workflow
         self.created: Mapping[str, Any] = created["data"]
-        self.commands = Commands()
+        self.payloads = payloads
+        self.commands = Commands(payloads)
         self.loop = DurableLoop(self, self.commands)  # type: ignore[abstract]
         self.patches = Patches(self.commands)
         self.hooks = HookClaims(self.commands, self.patches)
@@ -48,6 +51,7 @@ class WorkflowInstance:
         self._rollbacks = Rollbacks(self._steps, self.commands)
         self._ending = Ending(calls, self.commands, self.hooks, self._rollbacks)
         # The parts of `Engine` that one of these provides as it is.
+        self.encode = payloads.encode
         self.call_step = self._steps.call
         self.sleep_until = self.loop.sleep_until
         self.call_child = self.children.call
@@ -86,6 +90,8 @@ class WorkflowInstance:
             self.loop.slot = event["slot"]
             self._handlers[event["type"]](event)
             self._run_until_idle()
+            if self.payloads.fault:
+                raise self.payloads.fault
 
     def _run_until_idle(self) -> None:
         while True:
@@ -107,7 +113,7 @@ class WorkflowInstance:
                 f"rules, and this is version {RULES}; upgrade localworld"
             )
         try:
-            args, kwargs = spread(self.workflow.fn, codec.decode(self._input))
+            args, kwargs = spread(self.workflow.fn, self.payloads.decode(self._input))
         except (InvalidInput, UndecodableValue) as error:
             name = self.workflow.name
             raise Stall(f"the run's input does not fit workflow {name}: {error}") from error
@@ -121,7 +127,7 @@ class WorkflowInstance:
     async def _run(self, args: Any, kwargs: Mapping[str, Any]) -> None:
         try:
             result = await self.workflow.fn(*args, **kwargs)
-            output = codec.encode(result, f"the result of workflow {self.workflow.name}")
+            output = self.encode(result, f"the result of workflow {self.workflow.name}")
         except BaseException as error:
             if self.commands.sealed:
                 raise  # the run is being dropped from memory
@@ -150,7 +156,7 @@ class WorkflowInstance:
         named = by_name(workflow.fn, args, kwargs)
         if self._started["rules"] >= 2:
             named = conform_arguments(workflow.fn, named)
-        return codec.encode(named, f"the input of workflow {workflow.name}", wrapped=True)
+        return self.encode(named, f"the input of workflow {workflow.name}", wrapped=True)
 
     def set_attributes(self, attributes: dict[str, str | None]) -> None:
         deleted = {name for name, value in attributes.items() if value is None}

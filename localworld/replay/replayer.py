@@ -2,10 +2,13 @@
 
 import weakref
 
+from localworld.codec import ValueContext
+from localworld.errors import CorruptRecord, Unavailable
 from localworld.model.activation import Activate, Activated, NewCommand
 from localworld.replay import interpreter
 from localworld.replay.commands import Fields
 from localworld.replay.instance import WorkflowInstance
+from localworld.replay.payloads import Payloads
 from localworld.replay.spin_guard import SpinGuard
 from localworld.replay.stalls import Stall
 from localworld.sdk.definitions import Runners
@@ -14,7 +17,8 @@ from localworld.sdk.definitions import Runners
 class Replayer:
     """Use it from one thread at a time."""
 
-    def __init__(self, runners: Runners) -> None:
+    def __init__(self, runners: Runners, values: ValueContext | None = None) -> None:
+        self._values = values
         interpreter.install()
         self._runners = runners
         self._instances: dict[str, WorkflowInstance] = {}
@@ -45,15 +49,22 @@ class Replayer:
         return reply | {"commands": [], "interrupted": True} if guard.fired else reply
 
     def _activate(self, message: Activate[Fields]) -> Activated:
-        run_id = message["run_id"]
+        run_id, instance = message["run_id"], None
         reply: Activated = {"op": "activated", "first": 0, "commands": [], "more": False}
         try:
-            instance = self._advance(message)
+            instance = self._instance(message)
+            self._advance(instance, message)
             offered = [] if message["partial"] else instance.commands.offer()
             self._require_listed(offered)
-        except Stall as stall:
+        except (Stall, CorruptRecord, Unavailable) as stall:
             self.evict(run_id)
-            return reply | {"stall": str(stall).encode(errors="backslashreplace").decode()}
+            reply["stall"] = str(stall).encode(errors="backslashreplace").decode()
+            if isinstance(stall, Unavailable):
+                reply["unavailable"] = True
+        if instance and instance.payloads.values and instance.payloads.values.pinned:
+            reply["pinned"] = True
+        if instance is None or "stall" in reply:
+            return reply
         commands = instance.commands
         reply["first"] = commands.matched
         if not message["partial"]:
@@ -87,30 +98,33 @@ class Replayer:
             inbox.fit(payload)
         return inbox is not None
 
-    def _advance(self, message: Activate[Fields]) -> WorkflowInstance:
+    def _instance(self, message: Activate[Fields]) -> WorkflowInstance:
         run_id, events = message["run_id"], message["events"]
         if events and events[0]["type"] == "run_created":
             self.evict(run_id)
-            self._instances[run_id] = self._create(run_id, events[0])
+            self._instances[run_id] = self._create(run_id, events[0], message.get("pin", ""))
         instance = self._instances.get(run_id)
         if instance is None:
             raise Stall("the workflow worker was sent events without the start of their history")
+        return instance
+
+    def _advance(self, instance: WorkflowInstance, message: Activate[Fields]) -> None:
         instance.commands.logged = message["commands"]
         instance.patches.logged = message["patches"]
         self._current = instance
         try:
             with instance.loop:
-                for event in events:
+                for event in message["events"]:
                     instance.apply(event)
         finally:
             self._current = None
-        return instance
 
-    def _create(self, run_id: str, created: Fields) -> WorkflowInstance:
+    def _create(self, run_id: str, created: Fields, pin: str) -> WorkflowInstance:
         name = created["data"]["workflow"]
         if name not in self._runners.workflows:
             raise Stall(f"the run needs workflow {name}, but the app has {self._runners!r}")
-        return WorkflowInstance(run_id, self._runners.workflows[name], created)
+        values = self._values and self._values.under(pin, tracks_objects=True)
+        return WorkflowInstance(run_id, self._runners.workflows[name], created, Payloads(values))
 
     def evict(self, run_id: str) -> None:
         """Forget a run, if it is cached. Its `finally` blocks run, but can ask for nothing."""

@@ -3,10 +3,9 @@
 import sys
 from collections.abc import Mapping
 from os.path import commonprefix
-from typing import Any, NamedTuple
+from typing import Any
 
-from localworld import codec
-from localworld.errors import UndecodableValue
+from localworld.blobs.envelope import unwrap
 
 # Raise this with any change that makes the same code and events give other commands.
 # 2: `dispose` waits for its record, the arguments of children and continuations are checked, and
@@ -34,21 +33,6 @@ class Stall(Exception):
     """Raised only between turns of the workflow's code, which therefore cannot catch it."""
 
 
-class Decoded(NamedTuple):
-    """In place of the payload of a result that was decoded ahead of its event."""
-
-    value: Any
-
-
-def decode_or_stall(payload: bytes | Decoded, what: str) -> Any:
-    if isinstance(payload, Decoded):
-        return payload.value
-    try:
-        return codec.decode(payload)
-    except UndecodableValue as error:
-        raise Stall(f"{what} cannot be read: {error}") from error
-
-
 def describe(type: str, data: Mapping[str, Any]) -> str:
     if type == "step_created":
         return f"step {data['name']}"
@@ -71,7 +55,7 @@ def describe(type: str, data: Mapping[str, Any]) -> str:
 
 def contrast(recorded: bytes, asked: bytes) -> tuple[str, str]:
     """Both inputs, cut down to where they first differ."""
-    texts = [payload.decode(errors="replace") for payload in (recorded, asked)]
+    texts = [unwrap(payload)[1].decode(errors="replace") for payload in (recorded, asked)]
     shared = len(commonprefix(texts))  # noqa: RUF071 (these are no paths)
     start = shared - _LEAD_CHARACTERS if shared > _SHOWN_CHARACTERS - _LEAD_CHARACTERS else 0
     return _excerpt(texts[0], start), _excerpt(texts[1], start)

@@ -7,7 +7,6 @@ from localworld.errors import StepFailed, StepOutOfMemory, StepTimedOut, WorkerC
 from localworld.model.events import StepCreated
 from localworld.replay.calls import Call, Calls
 from localworld.replay.commands import Fields
-from localworld.replay.stalls import decode_or_stall
 
 _FAILURES = {"timeout": StepTimedOut, "crash": WorkerCrashed, "memory": StepOutOfMemory}
 
@@ -29,7 +28,9 @@ class StepCalls:
         if step is None:
             return
         if event["type"] == "step_completed":
-            result = decode_or_stall(event["payload"], f"the result of step {step.name}")
+            result = self._calls.payloads.decode_or_stall(
+                event["payload"], f"the result of step {step.name}"
+            )
             step.outcome.set_result(result)
         elif event["type"] == "step_failed":
             data = event["data"]

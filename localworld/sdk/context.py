@@ -62,6 +62,8 @@ class Engine(Protocol):
 
     async def sleep_until(self, until: float) -> None: ...
 
+    def encode(self, value: object, what: str, *, wrapped: bool = False) -> bytes: ...
+
     def encode_input(
         self, workflow: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> bytes:

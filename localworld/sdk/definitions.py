@@ -10,13 +10,12 @@ from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
-from localworld import codec
 from localworld.codec.typecheck.arguments import by_name
 from localworld.errors import InvalidInput, UsageError
 from localworld.model.events import StepCreated, StepOptions
 from localworld.model.names import check_name
 from localworld.sdk import messages  # noqa: F401 (a stored request needs its class imported)
-from localworld.sdk.context import running_engine
+from localworld.sdk.context import Engine, running_engine
 from localworld.sdk.cron import Cron, check_schedule
 from localworld.sdk.options import GivenOptions, count, override, period
 from localworld.units import Duration
@@ -93,15 +92,15 @@ class Step(_Definition, Generic[P, R]):
                 f"step {self.name} was called outside a workflow; await it in a workflow, "
                 f"or call the plain function as {self.__name__}.fn(...)"
             )
-        return engine.call_step(*self._prepare(args, kwargs))
+        return engine.call_step(*self._prepare(engine, args, kwargs))
 
     def _prepare(
-        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self, engine: Engine, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[StepCreated, bytes]:
         if (found := _STEPS[self.name][self.module]).fn is not self.fn:
             self._require_redefined_by(found)
         named = by_name(self.fn, args, kwargs)
-        return self._created, codec.encode(named, f"the input of step {self.name}", wrapped=True)
+        return self._created, engine.encode(named, f"the input of step {self.name}", wrapped=True)
 
     def _require_redefined_by(self, found: Step[..., Any]) -> None:
         """A worker will run `found`, which is right only after a reload or a repeated cell."""
@@ -277,16 +276,23 @@ def workflow(
 
 
 class Runners:
-    """The workflows of an app. Each step worker calls `on_worker_start` once, before any step."""
+    """The workflows of an app. Each step worker calls `on_worker_start` once, before any step.
+
+    Without `allow_pickle`, its workers neither store nor load a value that needs a pickle.
+    """
 
     def __init__(
-        self, *workflows: Workflow[..., Any], on_worker_start: Callable[[], object] | None = None
+        self,
+        *workflows: Workflow[..., Any],
+        on_worker_start: Callable[[], object] | None = None,
+        allow_pickle: bool = True,
     ) -> None:
         if on_worker_start is not None and (
             isinstance(on_worker_start, _Definition) or not callable(on_worker_start)
         ):
             raise UsageError(f"on_worker_start must be a plain function, not {on_worker_start!r}")
         self.on_worker_start = on_worker_start
+        self.allow_pickle = allow_pickle
         self.workflows: dict[str, Workflow[..., Any]] = {}
         for listed in workflows:
             if not isinstance(listed, Workflow):

@@ -7,7 +7,6 @@ import secrets
 from functools import partial
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
-from localworld import codec
 from localworld.errors import InvalidInput, UsageError
 from localworld.model import events
 from localworld.model.names import check_name
@@ -128,7 +127,7 @@ async def hook(
 
         data["typed"] = True
         convert = partial(conform, type, what="the hook's payload")
-    payload = None if metadata is None else codec.encode(metadata, "a hook's metadata")
+    payload = None if metadata is None else engine.encode(metadata, "a hook's metadata")
     return Hook(await engine.claim(data, payload, convert))
 
 

@@ -51,7 +51,8 @@ class Attempt:
     step: StepInfo
     run: context.RunInfo
     coordinator: CoordinatorCalls
-    files: WrittenFiles | None = None  # None if they are not to be synced
+    files: WrittenFiles | None  # None if they are not to be synced
+    values: codec.ValueContext
     open_streams: set[str] = field(default_factory=set)  # those last seen open
     sessions: set[tuple[str, int]] = field(default_factory=set)  # by stream and thread
     undo: dict[object, Callable[[], None]] = field(default_factory=dict)  # by what was changed
@@ -91,11 +92,14 @@ def checkpoint(value: object) -> None:
     It is durable on return, and so are the chunks that the step emitted before it, and its files.
     """
     attempt = require_attempt("checkpoint()")
-    coordinator, payload = attempt.coordinator, codec.encode(value, "the checkpoint")
-    if attempt.files and (paths := attempt.files.take()) is not None:
+    coordinator, paths = attempt.coordinator, attempt.files.take() if attempt.files else None
+    if paths is not None:
         coordinator.request({"method": "sync_files", "paths": paths})
-    coordinator.flush()
-    coordinator.request({"method": "checkpoint", "value": payload})
+    # A pin of its own: the attempt's would keep every earlier checkpoint until the step ends.
+    with attempt.values.briefly() as values:
+        payload = codec.encode(value, "the checkpoint", values)
+        coordinator.flush()
+        coordinator.request({"method": "checkpoint", "value": payload})
 
 
 def progress(done: float, total: float) -> None:

@@ -55,7 +55,7 @@ def on_rollback(step: Step[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Non
     engine = require_engine("on_rollback()", "try and except")
     if not isinstance(step, Step):
         raise UsageError(f"on_rollback() takes a step and then its arguments, not {step!r}")
-    engine.add_rollback(*step._prepare(args, kwargs))
+    engine.add_rollback(*step._prepare(engine, args, kwargs))
 
 
 def set_attributes(attributes: Mapping[str, str | None], /) -> None:

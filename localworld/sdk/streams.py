@@ -19,7 +19,7 @@ def emit(value: object, stream: str = "") -> None:
     refused, a later call raises that, and the attempt fails.
     """
     attempt = require_attempt("emit()")
-    payload = codec.encode(value, "the emitted value")
+    payload = codec.encode(value, "the emitted value", attempt.values)
     if _checked(stream) not in attempt.open_streams:
         # Needs no sync, and lets the very call that writes to a closed stream raise.
         attempt.coordinator.request({"method": "streams.check", "name": stream})
@@ -47,7 +47,7 @@ class StreamWriter:
 
     def write(self, value: object) -> None:
         """Append one chunk. It is durable by the end of the `with` block."""
-        payload = codec.encode(value, "the written value")
+        payload = codec.encode(value, "the written value", self._attempt.values)
         with self._turn:
             if self._closed:
                 raise Refused(f"the stream {self.name!r} is closed")

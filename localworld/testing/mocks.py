@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from localworld import codec
 from localworld.codec.typecheck.arguments import spread
 from localworld.sdk.definitions import Step, step
+from localworld.sdk.in_step import require_attempt
 from localworld.workers import protocol
 from localworld.workers.protocol import Exit, Launcher, Listener, Role, Worker
 
@@ -35,7 +36,7 @@ class Mocks:
         (mocked, mock), input = found, execute["input"]
 
         def call() -> Any:
-            args, kwargs = spread(mocked.fn, codec.decode(input))
+            args, kwargs = spread(mocked.fn, codec.decode(input, require_attempt("a mock").values))
             return mock(*args, **kwargs)
 
         return call

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from unittest.mock import Mock
 
 from localworld import world
+from localworld.blobs.store import BlobStore
 from localworld.client.handles import Client
 from localworld.config import Config
 from localworld.errors import InvalidInput, UsageError
@@ -87,8 +88,9 @@ class World(world.World):
         self._skipping.parts.schedules.enabled = self._fires_schedules
         return self._skipping
 
-    def _launcher(self, reactor: Reactor, lock_fd: int) -> Launcher:
-        return MockingLauncher(ThreadLauncher(reactor, self._app), self._mocks)
+    def _launcher(self, reactor: Reactor, blobs: BlobStore, lock_fd: int) -> Launcher:
+        self._blobs = blobs
+        return MockingLauncher(ThreadLauncher(reactor, self._app, blobs), self._mocks)
 
     def request(self, method: str, input: dict[str, Any]) -> Future[Any]:
         future = super().request(method, input)
@@ -176,7 +178,7 @@ class World(world.World):
                     raise error
 
     def _replay_all(self) -> Exception | None:
-        checker = Checker(self._app)
+        checker = Checker(self._app, self._blobs)
         stalls, differences = [], []
         with Offline(self.config.dir) as stored:
             for part in histories(lambda *call: stored.request(*call).result(), {}):

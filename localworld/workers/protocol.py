@@ -111,6 +111,7 @@ class Bind(TypedDict):
     workflow: str
     args: bytes  # an encoded list
     kwargs: bytes  # an encoded dict
+    pin: str  # for the blobs of the input
     existing: NotRequired[bytes]  # the input of a run that has the ID already
 
 
@@ -118,20 +119,21 @@ class Bound(TypedDict):
     op: Literal["bound"]
     input: NotRequired[bytes]
     same: NotRequired[bool]  # whether `input` is the same as `existing`
+    pinned: NotRequired[bool]  # blobs were written under the pin
     error: NotRequired[dict[str, str]]  # from `errors.describe`
 
 
-class Piece(TypedDict):
-    """A piece of a large result. The last has no bytes, and is repeated until all is decoded."""
+class Fetch(TypedDict):
+    """Have these blobs on this machine and verified. It is repeated until none is left."""
 
-    op: Literal["piece"]
-    run_id: str
-    bytes: bytes | None
+    op: Literal["fetch"]
+    blobs: dict[str, int]  # sizes by hash
 
 
-class Pieced(TypedDict):
-    op: Literal["pieced"]
-    decoded: bool
+class Fetched(TypedDict):
+    op: Literal["fetched"]
+    left: list[str]
+    problem: NotRequired[str]  # their store is out of reach
 
 
 class Fit(TypedDict):
@@ -171,6 +173,7 @@ class Execute(TypedDict):
     input: bytes
     checkpoint: bytes | None
     cpus: int  # its slots: 0 on the I/O worker
+    pin: str  # for the blobs that it writes
     sync_files: bool
     resumes: bool  # an earlier execution, perhaps in the run that this one retries, may have run
 
@@ -196,6 +199,8 @@ class AttemptResult(TypedDict, total=False):
 
     result: bytes
     wrote: list[str]  # the result must wait for a sync; these paths are among the step's files
+    pinned: bool  # the attempt has written blobs under its pin
+    put: bool  # also before its result, so some may be unused
     error: Failure
     fatal: bool
     retry_after: float
@@ -231,12 +236,12 @@ class Answer(TypedDict):
     error: NotRequired[dict[str, str]]
 
 
-Question = Bind | Activate[Event] | Piece | Fit
-Reply = Bound | Activated | Pieced | Fitted
-REPLY_TO = {"bind": "bound", "activate": "activated", "piece": "pieced", "fit": "fitted"}
+Question = Bind | Activate[Event] | Fetch | Fit
+Reply = Bound | Activated | Fetched | Fitted
+REPLY_TO = {"bind": "bound", "activate": "activated", "fetch": "fetched", "fit": "fitted"}
 
 ToWorker = Question | Evict | Execute | Cancel | Answer
-Received = Bind | Activate[dict[str, Any]] | Piece | Fit | Evict | Execute | Cancel  # in a worker
+Received = Bind | Activate[dict[str, Any]] | Fetch | Fit | Evict | Execute | Cancel  # in a worker
 
 FromAnyWorker = Ready | Broken | LogRecord
 FromStep = Progress | Outcome | RequestMessage

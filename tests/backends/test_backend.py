@@ -43,14 +43,14 @@ def test_a_second_owner_is_refused_until_the_first_closes(backend, open_backend)
 
 def test_clear_removes_everything(backend, open_backend):
     backend.commit(story())
-    blob = backend.store_blob("a", b"1")
+    blob = backend.store_large_payload("a", b"1")
     backend.clear()
     assert state_of(backend) == {}
     backend.close()
     backend = open_backend()
     assert state_of(backend) == {}
     with pytest.raises(CorruptRecord, match="missing"):
-        backend.blob("a", blob)
+        backend.large_payload("a", blob)
 
 
 @with_one_owner
@@ -77,12 +77,12 @@ def test_payloads_come_back_byte_for_byte(backend, open_backend):
     steps = [step_created(f"s{at}", payload) for at, payload in enumerate(payloads)]
     saved = Checkpoint("a", "s0", payloads[1])
     backend.commit([[by.create("a")], [by.commit("a", *steps, put=[saved])]])
-    blob = backend.store_blob("a", payloads[1])
+    blob = backend.store_large_payload("a", payloads[1])
     backend.close()
     backend = open_backend()
     assert [event.payload for event in backend.events("a", 2, 5)] == payloads
     assert backend.get(Checkpoint, "a", "s0") == saved
-    assert backend.blob("a", blob) == payloads[1]
+    assert backend.large_payload("a", blob) == payloads[1]
 
 
 @pytest.mark.parametrize("descending", [False, True])

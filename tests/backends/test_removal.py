@@ -18,7 +18,7 @@ def small_batches(monkeypatch):
 
 def finished(backend, run_id, hooks=4):
     """Stores a run with a bit of everything, and gives it with its blob's name."""
-    number, blob = backend.next_run_number(), backend.store_blob(run_id, b'"large"')
+    number, blob = backend.next_run_number(), backend.store_large_payload(run_id, b'"large"')
     events = [Event("run_created", None, {"workflow": "w", "number": number, "seed": 1}, blob=blob)]
     for name in (f"{number}-{each}" for each in range(hooks)):
         events.append(Event("hook_created", name, {"token": name, "retain_seconds": 1.0}))
@@ -51,7 +51,7 @@ def test_a_removal_hides_at_once_and_is_finished_after_a_restart(open_backend, t
     assert not list(tmp_path.rglob(f"*{stem('gone')}*"))
     backend = open_backend()
     assert backend.get(Hook, run.hooks[0]) is backend.get(Stream, "gone", "") is None
-    for read in (lambda: backend.blob("gone", blob), lambda: backend.events("gone", 1, 1)):
+    for read in (lambda: backend.large_payload("gone", blob), lambda: backend.events("gone", 1, 1)):
         with pytest.raises(CorruptRecord):
             read()
 
@@ -66,6 +66,6 @@ def test_an_id_that_is_half_erased_can_be_used_again(open_backend):
 
     backend = open_backend()
     assert rules.replay("same", backend.events("same", 1, run.event_count)).run == run
-    assert backend.blob("same", blob) == b'"large"'
+    assert backend.large_payload("same", blob) == b'"large"'
     assert len(backend.scan(Hook, "same")[0]) == len(backend.scan(Checkpoint, "same")[0]) == 1
     assert backend.get(Chunk, "same", "", f"{2:010d}") is None

@@ -42,7 +42,7 @@ def _read(backend, addresses):
             run = found[Run, (run_id,)]
             event = run and slot <= run.event_count and backend.events(run_id, slot, slot)[0]
             if event and event.blob:
-                backend.blob(run_id, event.blob)
+                backend.large_payload(run_id, event.blob)
             found[kind, key] = event or None
         elif kind is not Run:
             record = backend.get(kind, *key)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 from localworld.backends.files.journal import segments
 from localworld.backends.files.records import index, layout, overlay, removal, writer
+from localworld.blobs.scratch import scratch_store
 from localworld.config import Config
 from localworld.coordinator.commit import large_payloads, record_cache
 from localworld.coordinator.hosting import SingleHost
@@ -134,6 +135,7 @@ class Simulation(logging.Handler):
             executor=reactor,
             segment_bytes=rng.choice((1, 3000, 3000, 10_000, 1 << 23)),
         )
+        backend.blobs = scratch_store()
         try:
             if rng.random() < 0.15:
                 self._open(backend, read_only=True)

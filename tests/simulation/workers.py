@@ -3,6 +3,8 @@
 from collections import deque
 
 from localworld import codec
+from localworld.blobs.scratch import scratch_store
+from localworld.codec import ValueContext
 from localworld.codec.failures import capture
 from localworld.ipc import frames
 from localworld.replay import PYTHON, RULES
@@ -98,7 +100,7 @@ class _Workflows(_Worker):
     def __init__(self, *args):
         super().__init__(*args)
         self._pipe = _Pipe(self.say)
-        self._real = WorkflowWorker(self._pipe, flows.RUNNERS)
+        self._real = WorkflowWorker(self._pipe, flows.RUNNERS, ValueContext(scratch_store(), True))
         self._seen = {}
 
     def take(self, message):

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from localworld import codec
+from localworld.blobs.scratch import scratch_store
 from localworld.ipc.reactor import Reactor
 from localworld.system.clock import Clock
 from localworld.workers.launch.output import split_lines
@@ -59,6 +60,7 @@ class Seat:
         self.worker.send(
             {
                 "op": "execute",
+                "pin": "coordinator-test",
                 "task": task,
                 "run_id": "run-2",
                 "origin": "run-1",
@@ -103,9 +105,9 @@ class Rig:
     def launch(self, role=Role.STEP, source=None, threads=False):
         source = source or f"{self.module}:runners"
         if threads:
-            launcher = ThreadLauncher(self.reactor, source)
+            launcher = ThreadLauncher(self.reactor, source, scratch_store())
         else:
-            launcher = ProcessLauncher(self.reactor, source, self.lock)
+            launcher = ProcessLauncher(self.reactor, source, scratch_store(), self.lock)
         self.seats.append(Seat(self, launcher, role))
         return self.seats[-1]
 

@@ -1,7 +1,8 @@
 """The directory as a `Backend`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from itertools import islice
 from typing import Literal
 
 from localworld.backends.files import recovery, version
@@ -9,12 +10,12 @@ from localworld.backends.files.direct_commit import DirectMode, RepairFailed
 from localworld.backends.files.disk import Disk
 from localworld.backends.files.journal.journal_commit import SEGMENT_BYTES, JournalMode
 from localworld.backends.files.records import index, large_payloads, removal
-from localworld.backends.files.records.layout import stem
+from localworld.backends.files.records.layout import PER_RUN, RECORD_NAME, STEM, stem
 from localworld.backends.files.records.reader import RecordReader
 from localworld.backends.interface import Backend, Change, R, Relink, RunFilter
 from localworld.errors import Closed, CorruptRecord, Unavailable, UsageError
 from localworld.model.events import Event
-from localworld.model.records import Delivery, Hook, Removal, Run
+from localworld.model.records import BlobUse, Delivery, Hook, Removal, Run
 
 
 class _AsUnavailable:
@@ -111,6 +112,16 @@ class FilesBackend(Backend):
     def erase(self) -> bool:
         return self._erase(self._next_removals())
 
+    def blob_uses(self) -> Iterator[list[BlobUse]]:
+        top = PER_RUN[BlobUse]
+        with self._guard:
+            for run_stem in filter(STEM.fullmatch, [*self._reading().overlay.names(top)]):
+                folder = f"{top}/{run_stem}"
+                names = filter(RECORD_NAME.fullmatch, [*self._reading().overlay.names(folder)])
+                while page := list(islice(names, 200)):
+                    found = (self._reading().at(BlobUse, (folder, name)) for name in page)
+                    yield [use for use in found if use]
+
     def space(self) -> tuple[int, int] | None:
         return self._disk.space()
 
@@ -147,12 +158,12 @@ class FilesBackend(Backend):
         self._disk.snapshot = None
         snapshot.end()
 
-    def store_blob(self, run_id: str, payload: bytes) -> str:
+    def store_large_payload(self, run_id: str, payload: bytes) -> str:
         self._writing()
         with self._guard:
             return large_payloads.store(self._disk, run_id, payload)
 
-    def blob(self, run_id: str, name: str) -> bytes:
+    def large_payload(self, run_id: str, name: str) -> bytes:
         self._reading()
         with self._guard:
             return large_payloads.load(self._disk, run_id, name)

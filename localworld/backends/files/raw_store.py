@@ -153,7 +153,7 @@ class FilesRawStore(RawStore):
         for kind, folder in layout.SHARED.items():
             yield from self._entries(kind, folder)
 
-    def blob(self, run_id: str, name: str) -> RawEntry | None:
+    def large_payload(self, run_id: str, name: str) -> RawEntry | None:
         address = self.address(bytes, (run_id, name))
         try:
             if not self._disk.exists(layout.path(*address)):

@@ -39,7 +39,7 @@ class SqlBackend(Backend):
         self.store = store
 
     @abstractmethod
-    def _blob_connection(self) -> AbstractContextManager[SqlConnection]: ...
+    def _payload_connection(self) -> AbstractContextManager[SqlConnection]: ...
 
     @abstractmethod
     def _transaction(self, run_ids: Collection[str]) -> AbstractContextManager[object]:
@@ -166,13 +166,13 @@ class SqlBackend(Backend):
             raise errors.CorruptRecord(f"{where} holds an event of another slot")
         return event
 
-    def store_blob(self, run_id: str, payload: bytes) -> str:
+    def store_large_payload(self, run_id: str, payload: bytes) -> str:
         name = checksums.blob_name(payload)
-        with self._blob_connection() as db:
+        with self._payload_connection() as db:
             db.rows("INSERT INTO localworld_payloads VALUES (?, ?, ?)", run_id, name, payload)
         return name
 
-    def blob(self, run_id: str, name: str) -> bytes:
+    def large_payload(self, run_id: str, name: str) -> bytes:
         query = "SELECT body FROM localworld_payloads WHERE run_id = ? AND name = ?"
         problem = "is missing"
         for (body,) in self.db.rows(query, run_id, name):

@@ -97,7 +97,7 @@ class SqlRawStore(RawStore):
             return record.run_id, record.lane, record.name or ""
         return (getattr(record, "run_id", ""),)
 
-    def blob(self, run_id: str, name: str) -> RawEntry | None:
+    def large_payload(self, run_id: str, name: str) -> RawEntry | None:
         query = "SELECT body FROM localworld_payloads WHERE run_id = ? AND name = ?"
         for (body,) in self._db.rows(query, run_id, name):
             if not checksums.blob_matches(name, payload := as_bytes(body)):

@@ -131,6 +131,6 @@ class SQLiteBackend(SqlBackend):
         return self._last_number
 
     @contextmanager
-    def _blob_connection(self) -> Iterator[_SQLiteConnection]:
+    def _payload_connection(self) -> Iterator[_SQLiteConnection]:
         with self._writing, closing(_SQLiteConnection(self._path, self._writing)) as db:
             yield db

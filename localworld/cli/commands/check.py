@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import click
 
+from localworld.blobs.scratch import scratch_store
 from localworld.cli import connect, options
 from localworld.cli.output import terminal
 from localworld.ipc import frames
@@ -29,7 +30,7 @@ def check(app: str, as_json: bool, **where: Any) -> None:
         with connect.reading(**where) as transport:
             for part in histories(transport.call, {"status": _LIVE}):
                 copy.writelines(frames.pack(part))
-        with CheckerProcess(app) as checker:
+        with CheckerProcess(app, scratch_store()) as checker:
             for part in _read_back(copy):
                 checked += part["last"]
                 if reason := checker.problem(part):

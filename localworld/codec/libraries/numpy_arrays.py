@@ -1,15 +1,21 @@
 """NumPy arrays and scalars. NumPy is imported only to read one."""
 
+import ctypes
 import math
+import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
-from localworld.codec.scalars import read_base64, write_base64
+from localworld.blobs.store import CHUNK_BYTES, LEAST_BYTES
+from localworld.codec.context import Reading, Writing
+from localworld.codec.scalars import write_base64
 from localworld.codec.tags import TAG, Node, ValueFault, part
 
 
 def is_numpy(value: object) -> bool:
+    """Whether it is a plain array or scalar. A subclass is pickled, with the help of `reduce`."""
     numpy = sys.modules.get("numpy")
     if numpy is None:
         return False
@@ -18,7 +24,14 @@ def is_numpy(value: object) -> bool:
     return type(value) is numpy.ndarray
 
 
-def write(value: Any, walk: Callable[[Any], Any], spend: Callable[[int], None]) -> Node:
+def _has_plain_bytes(dtype: Any) -> bool:
+    """Otherwise they are pointers, or mean nothing to NumPy."""
+    return not (dtype.hasobject or dtype.isbuiltin == 2)
+
+
+def write(
+    value: Any, walk: Callable[[Any], Any], spend: Callable[[int], None], writing: Writing | None
+) -> Node:
     import numpy
 
     array = numpy.asarray(value)
@@ -27,20 +40,59 @@ def write(value: Any, walk: Callable[[Any], Any], spend: Callable[[int], None]) 
     if dtype.kind == "O":
         spend(array.size)
         return node | {"dtype": "object", "value": walk(array.ravel().tolist())}
-    if dtype.hasobject or dtype.isbuiltin == 2:  # its bytes are pointers, or mean nothing to NumPy
+    if not _has_plain_bytes(dtype):
         raise ValueFault(f"an array of dtype {dtype} cannot be stored")
-    spend(array.nbytes * 4 // 3)
     # `long long` has the description of `long`, but another scalar type.
-    described = dtype.char if dtype.char in "qQ" and dtype.isnative else dtype.str
+    node["dtype"] = dtype.char if dtype.char in "qQ" and dtype.isnative else dtype.str
     if dtype.names is not None:
-        described = walk(dtype.descr)
-        array, source = numpy.zeros(array.shape, dtype), array
-        for name in dtype.names:  # leaves the padding zero, so that equal arrays are stored alike
-            array[name] = source[name]
-    return node | {"dtype": described, "value": write_base64(array.tobytes())}
+        try:
+            node["dtype"] = walk(dtype.descr)
+        except ValueError as error:  # its fields overlap, or are out of order
+            raise ValueFault(f"an array of dtype {dtype} cannot be stored: {error}") from None
+    if writing is None or array.nbytes < LEAST_BYTES:
+        spend(array.nbytes * 4 // 3)
+        return node | {"value": write_base64(_without_padding(array).tobytes())}
+    if array.flags.c_contiguous and not _has_padding(dtype):
+        return node | writing.blob(_bytes_of(array))
+    return node | writing.stream(_in_c_order(array))
 
 
-def read(node: Node, walk: Callable[[Any], Any]) -> Any:
+def _has_padding(dtype: Any) -> bool:
+    return dtype.names is not None and dtype.itemsize != sum(dtype[n].itemsize for n in dtype.names)
+
+
+def _without_padding(array: Any) -> Any:
+    """With zeros between its fields, so that equal arrays are stored alike."""
+    if not _has_padding(array.dtype):
+        return array
+    clean = sys.modules["numpy"].zeros(array.shape, array.dtype)
+    for name in array.dtype.names:
+        clean[name] = array[name]
+    return clean
+
+
+def _bytes_of(array: Any) -> memoryview:
+    """Of a contiguous array. Flagged as writable, or a pickle of it would load as read-only."""
+    memory = (ctypes.c_char * array.nbytes).from_address(array.ctypes.data)
+    memory.array = array  # keeps the bytes alive
+    return memoryview(memory).cast("B") if array.nbytes else memoryview(bytearray())
+
+
+def _in_c_order(array: Any) -> Iterator[memoryview]:
+    """A piece at a time, since the array may be a view of a file that is larger than memory."""
+    row_bytes = array.nbytes // len(array) if array.ndim else 0
+    if row_bytes > 16 * CHUNK_BYTES and array.ndim > 1:
+        for row in array:
+            yield from _in_c_order(row)
+        return
+    array = array.reshape(1) if not array.ndim else array
+    rows = max(1, 4 * CHUNK_BYTES // (row_bytes or 1))
+    for first in range(0, len(array), rows):
+        piece = _without_padding(array[first : first + rows])
+        yield _bytes_of(sys.modules["numpy"].ascontiguousarray(piece))
+
+
+def read(node: Node, walk: Callable[[Any], Any], reading: Reading) -> Any:
     import numpy
     from numpy.lib.format import descr_to_dtype
 
@@ -50,9 +102,37 @@ def read(node: Node, walk: Callable[[Any], Any]) -> Any:
     if node["dtype"] == "object":
         items = walk(part(node, "value", list))
         return numpy.fromiter(items, object, len(items)).reshape(shape)
-    dtype = descr_to_dtype(walk(node["dtype"]))
-    data = bytearray(read_base64(node))  # so that the array is writable
+    dtype, data = descr_to_dtype(walk(node["dtype"])), reading.data(node)
     if dtype.hasobject or len(data) != math.prod(shape) * dtype.itemsize:
         raise ValueError("an array's data does not fit its dtype and shape")
     array = numpy.ndarray(shape, dtype, data)
     return array if node[TAG] == "ndarray" else array[()]
+
+
+def reduce(value: Any) -> Any:
+    """How to pickle an array so that its bytes go out of band and it loads writable; or None.
+
+    NumPy itself puts subclasses, strided arrays and dates in band, and keeps the read-only flag.
+    """
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, numpy.ndarray) or not _has_plain_bytes(value.dtype):
+        return None
+    kind = type(value)
+    if kind is numpy.ndarray:
+        order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
+        data = pickle.PickleBuffer(_bytes_of(numpy.asarray(value, order=order)))
+        return numpy.ndarray, (value.shape, value.dtype, data, 0, None, order)
+    if (masked := sys.modules.get("numpy.ma")) and kind is masked.MaskedArray:
+        make = partial(kind, fill_value=value._fill_value, hard_mask=value.hardmask)
+        return make, (value.data,) if value.mask is masked.nomask else (value.data, value.mask)
+    reducers = ("__reduce_ex__", "__reduce__", "__setstate__")
+    if any(getattr(kind, name) is not getattr(numpy.ndarray, name) for name in reducers):
+        return None
+    attributes = {} if isinstance(value, numpy.memmap) else getattr(value, "__dict__", {})
+    arguments = (value.view(numpy.ndarray), kind)
+    return numpy.ndarray.view, arguments, attributes or None, None, None, _update
+
+
+def _update(array: Any, attributes: dict[str, Any]) -> None:
+    """Stored pickles name this function."""
+    vars(array).update(attributes)

@@ -7,8 +7,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from localworld.coordinator.commit import GroupCommit, LargePayloads, RecordCache, RunLocks
+from localworld.coordinator.commit import (
+    BlobPins,
+    GroupCommit,
+    LargePayloads,
+    RecordCache,
+    RunLocks,
+)
 from localworld.coordinator.commit.waiters import Waiters, end_of
+from localworld.coordinator.workflows.blob_fetch import fetch_blobs
 from localworld.coordinator.workflows.worker_link import WorkerLost, WorkflowLink
 from localworld.errors import InvalidInput, RunExists, WorkflowNotFound, rebuild
 from localworld.ipc.frames import Message
@@ -32,6 +39,7 @@ class RunOperations:
     _queries: RunQueries
     _waiters: Waiters
     _link: WorkflowLink
+    _pins: BlobPins
     _on_requested: Callable[[str], None]
 
     @operation("workflows.list")
@@ -55,10 +63,24 @@ class RunOperations:
             data["attributes"] = check_attributes(attributes)
         if priority:
             data["priority"] = priority
-        wait = seconds("delay", delay or 0)
-        question: Bind = {"op": "bind", "workflow": workflow, "args": args, "kwargs": kwargs}
+        wait, pin = seconds("delay", delay or 0), self._pins.new()
+        question: Bind = {
+            "op": "bind",
+            "workflow": workflow,
+            "args": args,
+            "kwargs": kwargs,
+            "pin": pin,
+        }
+        try:
+            return await self._create(run_id, id is not None, data, wait, question)
+        finally:
+            self._pins.release_if_used(pin)
+
+    async def _create(
+        self, run_id: str, may_exist: bool, data: dict[str, Any], wait: float, question: Bind
+    ) -> Message:
         self._locks.lock(run_id)  # among many hosts, this also reads the run
-        run = None if id is None else self._records.run(run_id)
+        run = self._records.run(run_id) if may_exist else None
         if run is None:
             event = Event("run_created", None, data, (await self._bind(question))["input"])
             event = await self._payloads.store(run_id, event)
@@ -94,13 +116,17 @@ class RunOperations:
                 advice = suggest(name, self._link.workflows)
                 raise WorkflowNotFound(f"there is no workflow {name[:200]!r}; {advice}")
             try:
+                await fetch_blobs(self._link, (question["args"], question["kwargs"]))
                 answer = await self._link.ask(question)
             except WorkerLost as lost:
+                self._pins.note_used(question["pin"])
                 if lost.exit and died_before:
                     cause = lost.exit.cause
                     raise InvalidInput(f"the worker died of these arguments: {cause}") from None
                 died_before |= bool(lost.exit)
                 continue
+            if "pinned" in answer:
+                self._pins.note_used(question["pin"])
             if "error" in answer:
                 raise rebuild(answer["error"])
             return answer

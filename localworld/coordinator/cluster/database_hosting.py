@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from localworld.backends.sql.postgres.backend import PostgresBackend
 from localworld.backends.sql.postgres.lease import News
+from localworld.blobs.store import COORDINATOR
 from localworld.coordinator.cluster.limits import SharedLimits
 from localworld.coordinator.cluster.queue import SharedQueue
 from localworld.coordinator.cluster.remote_validation import RemoteQuestions
@@ -45,6 +46,10 @@ class DatabaseHosting(Hosting):
             self.records, self.locks, backend, self.queue, link.concurrency, self._clock
         )
         self._hosts_seen: tuple[float, list[Message]] = (-PUBLISH_SECONDS, [])
+
+    @property
+    def pin_prefix(self) -> str:
+        return f"{COORDINATOR}-{self.backend.host}"
 
     def _join(self, coordinator: Coordinator, on_cut_off: Callable[[], None] | None) -> None:
         self._coordinator, self._parts = coordinator, coordinator.parts

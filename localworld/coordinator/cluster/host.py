@@ -12,6 +12,7 @@ from localworld.coordinator.loop import Coordinator, Mode
 from localworld.coordinator.queue.deliveries import cleanup_lane, reusing_lane, stalled_lane
 from localworld.coordinator.steps.dispatch import MAX_IO_STEPS
 from localworld.coordinator.steps.execution import Stop
+from localworld.coordinator.workflows.blob_fetch import fetch_blobs
 from localworld.coordinator.workflows.worker_link import WorkflowLink
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
@@ -103,6 +104,8 @@ class ClusterHost(DatabaseHosting):
         if question["op"] == "fit":
             await self._parts.check_payload(question["hook_id"], question["payload"])
             return {"fits": True}
+        if question["op"] == "bind":
+            await fetch_blobs(self.link, (question["args"], question["kwargs"]))
         return dict(await self.link.ask(question))
 
     def _on_cut_off(self) -> None:

@@ -93,4 +93,8 @@ class RemoteLink(WorkflowLink):
         self.workflows = self.catalog()
 
     def ask(self, message: Question) -> Promise[Any]:
+        if message["op"] == "fetch":  # whichever host is asked to bind fetches for itself
+            nothing: Promise[Any] = Promise()
+            nothing.resolve({"left": []})
+            return nothing
         return self.questions.ask_any(dict(message))

@@ -1,5 +1,6 @@
 """Changes to runs, from a transaction to a shared sync."""
 
+from localworld.coordinator.commit.blob_pins import BlobPins as BlobPins
 from localworld.coordinator.commit.group_commit import GroupCommit as GroupCommit
 from localworld.coordinator.commit.large_payloads import LargePayloads as LargePayloads
 from localworld.coordinator.commit.record_cache import RecordCache as RecordCache

@@ -1,18 +1,24 @@
 """One change to one run while it is being made: events, and all that follows from them."""
 
 from collections.abc import Callable, Mapping
+from hashlib import blake2b
 from typing import Any, Protocol, cast
 
 from localworld.backends.interface import Commit, R
+from localworld.blobs.envelope import envelope_of, has_envelope
 from localworld.coordinator.commit.record_cache import RecordCache
 from localworld.errors import RunNotFound
 from localworld.model import rules
 from localworld.model.events import TERMINAL, WAKING, Event
 from localworld.model.ids import Ids
 from localworld.model.records import (
+    BlobUse,
+    Checkpoint,
+    Chunk,
     Delivery,
     DeliveryKind,
     Key,
+    QueuedWrite,
     QueueKey,
     Record,
     Run,
@@ -83,9 +89,27 @@ class RunTransaction:
 
     def put(self, record: Record) -> None:
         self.commit.records[type(record), record.key] = record
+        if type(record) is Checkpoint:
+            self._use_for_checkpoint(record.id, record.payload)
+        elif type(record) is Chunk or type(record) is QueuedWrite:
+            self._use_blobs(record.payload)
+
+    def _use_blobs(self, payload: bytes | None) -> None:
+        if blobs := dict(envelope_of(payload).blobs):
+            name = blake2b("".join(sorted(blobs)).encode(), digest_size=16).hexdigest()
+            self.put(BlobUse(self.run_id, name, blobs))
+
+    def _use_for_checkpoint(self, step_id: str, payload: bytes | None) -> None:
+        """The blobs of the checkpoint before it are let go."""
+        if blobs := dict(envelope_of(payload).blobs):
+            self.put(BlobUse(self.run_id, step_id, blobs))
+        elif self.get(BlobUse, self.run_id, step_id):
+            self.delete(BlobUse, self.run_id, step_id)
 
     def delete(self, kind: type[Record], *key: str) -> None:
         self.commit.records[kind, key] = None
+        if kind is Checkpoint:
+            self._use_for_checkpoint(key[1], None)
 
     def add(self, type: str, subject: str | None = None, /, **data: Any) -> Event:
         return self.append(Event(type, subject, data))
@@ -103,6 +127,8 @@ class RunTransaction:
         self._run, subject = rules.apply(self.run_id, run, before, event)
         self.commit.run = self._run
         self.commit.events.append(event)
+        if has_envelope(event.payload):
+            self._use_blobs(event.payload)
         if subject is not None and subject is not before:
             self.put(subject)
         if event.type in WAKING:

@@ -8,9 +8,11 @@ from typing import Annotated
 from pydantic import Field
 
 from localworld.backends.interface import Backend
+from localworld.blobs.store import Usage
 from localworld.coordinator import log
 from localworld.coordinator.commit import GroupCommit, RecordCache, SyncPolicy
 from localworld.coordinator.queue.deliveries import DeliveryQueue
+from localworld.coordinator.retention.blob_collector import BlobCollector
 from localworld.coordinator.retention.sweep import Sweep, erasing
 from localworld.coordinator.tasks import Tasks
 from localworld.errors import LocalWorldError, Unavailable
@@ -38,6 +40,7 @@ class Retention:
     _queue: DeliveryQueue
     _tasks: Tasks
     _clock: Clock
+    _collector: BlobCollector
     _sync_now: Callable[[], None]
     _look_at: float = -math.inf
     _warn_at: float = -math.inf
@@ -53,7 +56,8 @@ class Retention:
         now = self._clock.now()
         sweep = Sweep(self._backend, self._has_deliveries, now, older_than, dry_run=dry_run)
         await self._work_through(sweep.batches())
-        return sweep.report()
+        freed = Usage(0, 0) if dry_run else await self._collector.collect_now()
+        return sweep.report() | {"blobs": freed.blobs, "blob_bytes": freed.bytes}
 
     def _has_deliveries(self, run_id: str) -> bool:
         return bool(self._queue.of_run(run_id))

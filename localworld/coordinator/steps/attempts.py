@@ -9,6 +9,7 @@ from functools import partial
 from localworld.backends.interface import Commit
 from localworld.coordinator import log
 from localworld.coordinator.commit import (
+    BlobPins,
     GroupCommit,
     LargePayloads,
     RecordCache,
@@ -53,6 +54,7 @@ class StepAttempts:
     _files: FileSync
     _queued_writes: QueuedWrites
     _sync: SyncPolicy
+    _pins: BlobPins
 
     def __post_init__(self) -> None:
         self._numbers = itertools.count(1)
@@ -162,11 +164,13 @@ class StepAttempts:
             "input": self._records.step_input(step) or b"",
             "checkpoint": saved.payload if saved else None,
             "cpus": cpus,
+            "pin": self._pins.new(),
             "sync_files": step.options.get("sync_files", True),
             "resumes": bool(resumes),
         }
 
     async def _execute(self, execution: StepExecution, message: Execute) -> None:
+        pin = message["pin"]
         try:
             await self._commits.durable(deferrable=True)
         except Unavailable:
@@ -194,6 +198,9 @@ class StepAttempts:
                         execution, paths, execution.step.run_id in self.prefetch.runs
                     )
             await self._record(execution)
+            has_result = "result" in execution.outcome and execution.stop is None
+            if execution.sent and (not has_result or "pinned" in execution.outcome):
+                self._pins.release(pin, abandoned=not has_result or "put" in execution.outcome)
         self._release(execution)
         del self.running[execution.task]
         if self._latest.get(execution.step.key) is execution:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from localworld.coordinator.commit import RecordCache
 from localworld.coordinator.workflows.activations import Activations
+from localworld.coordinator.workflows.blob_fetch import fetch_blobs
 from localworld.coordinator.workflows.worker_link import WorkerLost
 from localworld.errors import InvalidInput, Unavailable, rebuild
 from localworld.model.records import Hook
@@ -36,6 +37,7 @@ async def check_in_worker(
         replay = worker.live.get(run.id)
         question: Fit = {"op": "fit", "run_id": run.id, "hook_id": hook.id, "payload": payload}
         try:
+            await fetch_blobs(worker.link, [payload])
             answer = await worker.link.ask(question)
         except WorkerLost as lost:
             if lost.exit:

@@ -5,16 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.commit import RecordCache
+from localworld.coordinator.commit import BlobPins, RecordCache
 from localworld.coordinator.run_retry.reuse import Reuse
-from localworld.coordinator.workflows.large_results import LARGE_BYTES
 from localworld.model.activation import Activate
 from localworld.model.events import WAKING, Event
 from localworld.model.records import Run, evolve
 
 CAPACITY = 2000
 _EVENTS_PER_MESSAGE = 2000
-_BYTES_PER_MESSAGE = LARGE_BYTES  # so that a large result is the last event of its message
+_BYTES_PER_MESSAGE = 4 << 20
 
 
 def _replayed(event: Event) -> bool:
@@ -23,6 +22,8 @@ def _replayed(event: Event) -> bool:
 
 @dataclass
 class LiveRun:
+    pin: str  # keeps the blobs that its code writes, which it may name much later, as in a rollback
+    pinned: bool = False
     known: int = 0  # events up to this slot were sent, are in `unsent`, or do not matter
     unsent: list[Event] = field(default_factory=list)
     reuse: Reuse | None = None  # of a retry, once it has been read
@@ -34,6 +35,7 @@ class LiveRun:
 @dataclass(eq=False)
 class LiveRuns:
     _records: RecordCache
+    _pins: BlobPins
     _on_evicted: Callable[[str], None]
 
     def __post_init__(self) -> None:
@@ -43,7 +45,9 @@ class LiveRuns:
         return self._runs.get(run_id)
 
     def evict(self, run_id: str) -> None:
-        if self._runs.pop(run_id, None):
+        if live := self._runs.pop(run_id, None):
+            if live.pinned:
+                self._pins.release(live.pin)
             self._on_evicted(run_id)
 
     def evict_all(self) -> None:
@@ -75,7 +79,7 @@ class LiveRuns:
         if live is None:
             if len(self._runs) >= CAPACITY:
                 self.evict(next(iter(self._runs)))
-            live = self._runs[run.id] = LiveRun()
+            live = self._runs[run.id] = LiveRun(self._pins.new())
         self._runs.move_to_end(run.id)
         if live.known < run.event_count and len(live.unsent) < _EVENTS_PER_MESSAGE:
             last = min(run.event_count, live.known + _EVENTS_PER_MESSAGE)
@@ -94,6 +98,7 @@ class LiveRuns:
         return {
             "op": "activate",
             "run_id": run.id,
+            "pin": live.pin,
             "events": events,
             "commands": run.commands,
             "patches": run.patches,

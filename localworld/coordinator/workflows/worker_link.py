@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from localworld.backends.interface import Commit
 from localworld.coordinator.log import Source
@@ -95,7 +95,7 @@ class WorkflowLink:
     @overload
     def ask(self, message: protocol.Fit) -> Promise[protocol.Fitted]: ...
     @overload
-    def ask(self, message: protocol.Piece) -> Promise[protocol.Pieced]: ...
+    def ask(self, message: protocol.Fetch) -> Promise[protocol.Fetched]: ...
     def ask(self, message: Question) -> Promise[Any]:
         answer: Promise[Reply] = Promise()
         if self.member:
@@ -152,7 +152,7 @@ class WorkflowLink:
 
     def source(self, owner: protocol.LogOwner) -> Source:
         asked = self._questions[0][0] if self._questions else None
-        asked_about = asked["run_id"] if asked and asked["op"] != "bind" else None
+        asked_about = cast(str | None, asked.get("run_id")) if asked else None
         return Source(owner.get("run_id") or asked_about)
 
     def activity(self) -> list[Message]:

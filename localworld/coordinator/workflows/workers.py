@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from localworld.backends.interface import Commit
-from localworld.coordinator.commit import RecordCache
+from localworld.coordinator.commit import BlobPins, RecordCache
 from localworld.coordinator.steps.pool import Pool, PoolWorker
-from localworld.coordinator.workflows.large_results import is_large_result, send_ahead
+from localworld.coordinator.workflows.blob_fetch import fetch_blobs
 from localworld.coordinator.workflows.live_runs import LiveRuns
 from localworld.coordinator.workflows.quarantine import Quarantine
 from localworld.coordinator.workflows.worker_link import WorkflowLink
+from localworld.errors import Unavailable
 from localworld.ipc.reactor import Reactor
 from localworld.model.activation import Activate, Activated
 from localworld.model.events import Event
@@ -35,12 +36,16 @@ class WorkflowWorkerState:
         def cached() -> bool:
             return self.live.get(run_id) is sender
 
-        large = question["events"] and is_large_result(question["events"][-1])
-        if large and not await send_ahead(self.link, question, cached):
+        await fetch_blobs(self.link, (e.payload for e in question["events"] if not e.command))
+        if not (sender and cached()):
             return None
+        was_pinned, sender.pinned = sender.pinned, True  # in case the worker dies in it
         if self.role is Role.WORKFLOW and self.quarantine.in_force and self.link.isolated:
             question["guarded"] = True
         answer = await self.link.ask(question)
+        sender.pinned = was_pinned or "pinned" in answer
+        if "unavailable" in answer:
+            raise Unavailable(answer["stall"])
         if "interrupted" in answer:
             self.quarantine.suspect(run_id)
             self.live.evict(run_id)
@@ -49,10 +54,10 @@ class WorkflowWorkerState:
 
 class WorkflowWorkers:
     def __init__(
-        self, records: RecordCache, reactor: Reactor, pool: Pool, link: WorkflowLink
+        self, records: RecordCache, pins: BlobPins, reactor: Reactor, pool: Pool, link: WorkflowLink
     ) -> None:
         self.quarantine = Quarantine()
-        self._records = records
+        self._records, self._pins = records, pins
         self._reactor = reactor
         self._pool = pool
         self._workers: dict[Role, WorkflowWorkerState] = {}
@@ -64,7 +69,7 @@ class WorkflowWorkers:
     def _add(self, role: Role, link: WorkflowLink) -> WorkflowWorkerState:
         link.patience = partial(self.quarantine.patience, role)
         self._workers[role] = WorkflowWorkerState(
-            role, link, LiveRuns(self._records, link.evict), self.quarantine
+            role, link, LiveRuns(self._records, self._pins, link.evict), self.quarantine
         )
         return self._workers[role]
 

@@ -95,7 +95,7 @@ class _Log:
 
     def _check_blob(self, name: str) -> None:
         try:
-            entry = self._raw_store.blob(self._run_id, name)
+            entry = self._raw_store.large_payload(self._run_id, name)
             if entry is None:
                 problem = "is missing"
             elif isinstance(entry.data, OSError):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Self
 
+from localworld.blobs.store import BlobStore
 from localworld.ipc import descriptors
 from localworld.ipc.channel import Channel
 from localworld.ipc.reactor import Reactor
@@ -56,7 +57,9 @@ _BOOTSTRAP = (
 class ProcessLauncher:
     isolated = True
 
-    def __init__(self, reactor: Reactor, runners: Runners | str, lock_fd: int) -> None:
+    def __init__(
+        self, reactor: Reactor, runners: Runners | str, blobs: BlobStore, lock_fd: int
+    ) -> None:
         """Each reaper holds `lock_fd` open until its worker and all descendants are dead."""
         self._reactor = reactor
         self._lock_fd = lock_fd
@@ -65,6 +68,7 @@ class ProcessLauncher:
         path = [os.path.abspath(entry) for entry in sys.path]
         self._setup = {
             "source": source,
+            "blobs": blobs.location,
             "path": path,
             "bootstrap_path": [*path, os.path.dirname(PACKAGE_FOLDER)],
             "argv": list(sys.argv),

@@ -11,6 +11,8 @@ import threading
 import traceback
 from contextlib import suppress
 
+from localworld.blobs.store import BlobStore
+from localworld.codec import ValueContext
 from localworld.errors import UsageError
 from localworld.ipc.channel import Channel
 from localworld.ipc.reactor import Reactor, Timer
@@ -24,12 +26,13 @@ from localworld.workers.step.attempt_scope import ThreadScope
 class ThreadLauncher:
     isolated = False
 
-    def __init__(self, reactor: Reactor, runners: Runners | str) -> None:
+    def __init__(self, reactor: Reactor, runners: Runners | str, blobs: BlobStore) -> None:
+        self._blobs = blobs
         self._reactor = reactor
         self._runners = runners
 
     def launch(self, role: Role, listener: Listener) -> Worker:
-        return _ThreadWorker(self._reactor, self._runners, role, listener)
+        return _ThreadWorker(self._reactor, self._runners, self._blobs, role, listener)
 
     def with_new_code(self) -> "ThreadLauncher":
         raise UsageError("with workers=0 the app is part of this process: restart it instead")
@@ -43,7 +46,12 @@ class ThreadLauncher:
 
 class _ThreadWorker:
     def __init__(
-        self, reactor: Reactor, runners: Runners | str, role: Role, listener: Listener
+        self,
+        reactor: Reactor,
+        runners: Runners | str,
+        blobs: BlobStore,
+        role: Role,
+        listener: Listener,
     ) -> None:
         self.role = role
         self.pid: int | None = os.getpid()
@@ -59,7 +67,7 @@ class _ThreadWorker:
         self._alive = True  # while true, no other thread can have this thread's ident
         self._alive_lock = threading.Lock()
         self._thread = threading.Thread(
-            target=self._run, args=(runners,), name=f"localworld-{role}", daemon=True
+            target=self._run, args=(runners, blobs), name=f"localworld-{role}", daemon=True
         )
         try:
             self._thread.start()
@@ -71,12 +79,13 @@ class _ThreadWorker:
             reactor, self._socket, lambda message: listener.on_message(self, message), self._finish
         )
 
-    def _run(self, runners: Runners | str) -> None:
+    def _run(self, runners: Runners | str, blobs: BlobStore) -> None:
         try:
             try:
                 with roles.lifetime(self._pipe.send):
                     loaded, scope = app.load(runners), ThreadScope()
-                    self._worker = roles.worker_class(self.role)(self._pipe, loaded, scope)
+                    values = ValueContext(blobs, loaded.allow_pickle)
+                    self._worker = roles.worker_class(self.role)(self._pipe, loaded, scope, values)
                     roles.work(self._pipe, self._worker, scope, flush=lambda: None)
             finally:
                 with self._alive_lock:

@@ -35,6 +35,7 @@ class ImportLocation(TypedDict):
 class AppLocations(TypedDict):
     workflows: list[ImportLocation]
     on_worker_start: ImportLocation | None
+    allow_pickle: bool
 
 
 AppSource = str | AppLocations
@@ -73,6 +74,7 @@ def locate(runners: Runners) -> AppLocations:
             for name, workflow in runners.workflows.items()
         ],
         "on_worker_start": None if start is None else _location_of(start, "on_worker_start"),
+        "allow_pickle": runners.allow_pickle,
     }
 
 
@@ -115,7 +117,11 @@ def load(source: AppSource | Runners) -> Runners:
         return _load_named(source)
     start = source["on_worker_start"]
     workflows = [_fetch(where) for where in source["workflows"]]
-    return Runners(*workflows, on_worker_start=_fetch(start) if start else None)
+    return Runners(
+        *workflows,
+        on_worker_start=_fetch(start) if start else None,
+        allow_pickle=source["allow_pickle"],
+    )
 
 
 @contextmanager

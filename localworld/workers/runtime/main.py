@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from localworld.blobs.opening import open_store
+from localworld.codec import ValueContext
 from localworld.system import process_tree
 from localworld.workers.launch.reaper import DUMP_SIGNAL, SHUTDOWN_SIGNALS
 from localworld.workers.protocol import Role
@@ -69,7 +71,7 @@ def _work(role: Role, pipe: WorkerPipe, stop_flag: int, setup: dict[str, Any]) -
     if role is Role.STEP:
         process_tree.run_as_batch()  # the coordinator has other workers to feed
     logging.getLogger().setLevel(logging.INFO)
-    new_worker = roles.worker_class(role)
+    new_worker, blobs = roles.worker_class(role), open_store(setup["blobs"])
     sys.path[:], sys.argv[:] = setup["path"], setup["argv"]
     snapshot = source_snapshot.install(setup["snapshot"])
     with app.worker_import():
@@ -78,7 +80,7 @@ def _work(role: Role, pipe: WorkerPipe, stop_flag: int, setup: dict[str, Any]) -
     if role is Role.WORKFLOW:
         snapshot.add_neighbours()
     scope = ProcessScope(role, setup["pools"])
-    worker = new_worker(pipe, runners, scope)
+    worker = new_worker(pipe, runners, scope, ValueContext(blobs, runners.allow_pickle))
     forward_records(pipe, worker.owner, may_wait=role is Role.STEP)
     prints: list[OwnedPrints] = []
     if role is not Role.STEP:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
+from localworld.codec import ValueContext
 from localworld.errors import AppError
 from localworld.sdk.definitions import Runners
 from localworld.workers.protocol import Broken, LogOwner, Ready, Role
@@ -26,16 +27,18 @@ class RoleWorker(Protocol):
         """Wake the worker from another thread, so that it meets a pending exception."""
 
 
-def worker_class(role: Role) -> Callable[[WorkerPipe, Runners, AttemptScope], RoleWorker]:
+def worker_class(
+    role: Role,
+) -> Callable[[WorkerPipe, Runners, AttemptScope, ValueContext], RoleWorker]:
     """Imports only this role's code. Call it before the user's folders can shadow a module."""
     if role.runs_workflows:
         from localworld.workers.workflow.workflow_worker import WorkflowWorker
 
-        return lambda pipe, runners, _: WorkflowWorker(pipe, runners)
+        return lambda pipe, runners, _, values: WorkflowWorker(pipe, runners, values)
     if role is Role.IO:
         from localworld.workers.step.io_worker import IoWorker
 
-        return lambda pipe, _, scope: IoWorker(pipe, scope)
+        return lambda pipe, _, scope, values: IoWorker(pipe, scope, values)
     from localworld.workers.step.step_worker import StepWorker
 
     return StepWorker

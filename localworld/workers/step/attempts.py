@@ -13,7 +13,7 @@ from typing import Any
 from localworld import codec
 from localworld.codec.failures import capture
 from localworld.codec.typecheck.arguments import spread
-from localworld.errors import AppError, FatalError, RetryableError
+from localworld.errors import AppError, FatalError, RetryableError, Unavailable
 from localworld.sdk import in_step
 from localworld.sdk.context import RunInfo, current_run_info
 from localworld.sdk.definitions import Step, find_step
@@ -29,16 +29,19 @@ def owner() -> LogOwner:
     return {"task": attempt.task} if attempt else {}
 
 
-def enter(message: Execute, client: CoordinatorClient) -> tuple[in_step.Attempt, Callable[[], Any]]:
+def enter(
+    message: Execute, client: CoordinatorClient, values: codec.ValueContext
+) -> tuple[in_step.Attempt, Callable[[], Any]]:
     """Set the context's current attempt, and give the step's call. If this raises, it stalls."""
     step, saved = load_step(message["module"], message["name"]), message["checkpoint"]
-    args, kwargs = spread(step.fn, codec.decode(message["input"]))
-    checkpoint = None if saved is None else codec.decode(saved)
+    values = values.under(message["pin"])
+    args, kwargs = spread(step.fn, codec.decode(message["input"], values))
+    checkpoint = None if saved is None else codec.decode(saved, values)
     started_at = datetime.fromtimestamp(message["run_started_at"], UTC)
     run = RunInfo(message["origin"], message["workflow"], started_at)
     info = in_step.StepInfo(message["step_id"], message["run_id"], message["attempt"], checkpoint)
     files = FileChanges(inherited=message["resumes"]) if message["sync_files"] else None
-    attempt = in_step.Attempt(message["task"], info, run, client, files)
+    attempt = in_step.Attempt(message["task"], info, run, client, files, values)
     decimal.setcontext(decimal.getcontext().copy())  # a copied context shares this mutable one
     current_run_info.set(run)
     in_step.current_attempt.set(attempt)
@@ -67,16 +70,25 @@ def load_step(module: str, name: str) -> Step[..., Any]:
 
 
 def stalled(name: str, error: Exception) -> AttemptResult:
+    if isinstance(error, Unavailable):  # its blobs are out of reach for now
+        return failed(error)
     return {"stall": sendable(f"step {name} cannot run: {error}")}
 
 
 def returned(attempt: in_step.Attempt, name: str, result: object) -> AttemptResult:
+    # Taken first, since blobs are synced as they are written.
+    paths, put = attempt.files.take() if attempt.files else None, attempt.values.pinned
     try:
-        outcome: AttemptResult = {"result": codec.encode(result, f"the result of {name}")}
+        payload = codec.encode(result, f"the result of {name}", attempt.values)
     except Exception as error:
-        return {"error": capture(error), "fatal": True}
-    if attempt.files and (paths := attempt.files.take()) is not None:
+        return {"error": capture(error), "fatal": not isinstance(error, Unavailable)}
+    outcome: AttemptResult = {"result": payload}
+    if paths is not None:
         outcome["wrote"] = paths
+    if attempt.values.pinned:
+        outcome["pinned"] = True
+    if put:
+        outcome["put"] = True
     return outcome
 
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from localworld.codec import ValueContext
 from localworld.errors import LocalWorldError
 from localworld.model.events import Usage
 from localworld.sdk import in_step
@@ -42,7 +43,8 @@ class _Job:
 class IoWorker:
     owner = staticmethod(attempts.owner)
 
-    def __init__(self, pipe: WorkerPipe, scope: AttemptScope) -> None:
+    def __init__(self, pipe: WorkerPipe, scope: AttemptScope, values: ValueContext) -> None:
+        self._values = values
         self._scope = scope
         self._pipe = pipe
         self._reporter = ProgressReporter(pipe)
@@ -159,7 +161,7 @@ class IoWorker:
     async def _attempt(self, job: _Job, message: Execute) -> AttemptResult | None:
         """How the attempt ended, or None if it was cancelled."""
         try:
-            attempt, call = attempts.enter(message, job.client)
+            attempt, call = attempts.enter(message, job.client, self._values)
         except Exception as error:
             return attempts.stalled(message["name"], error)
         try:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from localworld.codec import ValueContext
 from localworld.errors import LocalWorldError
 from localworld.sdk import in_step
 from localworld.sdk.definitions import Runners
@@ -22,7 +23,10 @@ from localworld.workers.step.progress import ProgressReporter
 class StepWorker:
     owner = staticmethod(attempts.owner)
 
-    def __init__(self, pipe: WorkerPipe, runners: Runners, scope: AttemptScope) -> None:
+    def __init__(
+        self, pipe: WorkerPipe, runners: Runners, scope: AttemptScope, values: ValueContext
+    ) -> None:
+        self._values = values
         self._pipe = pipe
         self._runners = runners
         self._scope = scope
@@ -67,7 +71,7 @@ class StepWorker:
     def _attempt(self, message: Execute) -> AttemptResult:
         client = CoordinatorClient(self._pipe, message["task"], self._reporter)
         try:
-            attempt, call = attempts.enter(message, client)
+            attempt, call = attempts.enter(message, client, self._values)
         except Exception as error:
             return attempts.stalled(message["name"], error)
         try:

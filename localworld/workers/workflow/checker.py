@@ -9,6 +9,8 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Self
 
 from localworld import codec
+from localworld.blobs.opening import open_store
+from localworld.blobs.store import BlobStore
 from localworld.codec.typecheck.arguments import spread
 from localworld.errors import AppError
 from localworld.ipc.frames import Message, Pipe
@@ -28,8 +30,9 @@ _PATIENCE_SECONDS = 60.0  # for one part of a history, at most 1,000 events
 class CheckerProcess:
     """A `Checker` in another process, since the hash seed is fixed when an interpreter starts."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, blobs: BlobStore) -> None:
         self._source = source
+        self._blobs = blobs
         self._died_in: str | None = None
 
     def __enter__(self) -> Self:
@@ -46,6 +49,7 @@ class CheckerProcess:
             )
         try:
             try:
+                self._pipe.send({"blobs": self._blobs.location})
                 greeting = self._pipe.receive()
             except ConnectionError:
                 raise AppError(f"loading the app ended its process: {self._end()}") from None
@@ -84,10 +88,12 @@ class CheckerProcess:
         return "it closed its pipe"
 
 
-def _step_problem(created: Fields) -> str | None:
+def _step_problem(created: Fields, values: codec.ValueContext) -> str | None:
     name = created["data"]["name"]
     try:
-        spread(load_step(created["data"]["module"], name).fn, codec.decode(created["payload"]))
+        spread(
+            load_step(created["data"]["module"], name).fn, codec.decode(created["payload"], values)
+        )
     except Exception as error:
         return f"step {name} cannot run: {error}"
     return None
@@ -96,12 +102,13 @@ def _step_problem(created: Fields) -> str | None:
 def _serve(fd: int, source: str) -> None:
     os.set_inheritable(fd, False)
     pipe = Pipe(socket.socket(fileno=fd))
+    blobs = open_store(pipe.receive()["blobs"])
     with roles.lifetime(pipe.send), open(os.devnull, "w", errors="replace") as nowhere:
         with app.worker_import():
             runners = app.load(source)
             for workflow in runners.workflows.values():
                 describe_workflow(workflow)  # refuses a schedule's bad args, as serving does
-            checker = Checker(runners, _step_problem)
+            checker = Checker(runners, blobs, _step_problem)
         sys.stdout.flush()
         pipe.send({"op": "ready"})
         logging.disable()  # replayed code has logged all this before

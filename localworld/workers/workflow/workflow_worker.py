@@ -11,16 +11,17 @@ from localworld.replay import PYTHON, RULES, Replayer
 from localworld.sdk.definitions import Runners
 from localworld.workers import protocol
 from localworld.workers.runtime.pipe import WorkerPipe
-from localworld.workers.workflow.large_results import LargeResults
+from localworld.workers.workflow.blob_fetcher import BlobFetcher
 from localworld.workers.workflow.specs import describe_workflow
 
 
 class WorkflowWorker:
-    def __init__(self, pipe: WorkerPipe, runners: Runners) -> None:
+    def __init__(self, pipe: WorkerPipe, runners: Runners, values: codec.ValueContext) -> None:
         self._pipe = pipe
         self._runners = runners
-        self._replayer = Replayer(runners)
-        self._large = LargeResults()
+        self._replayer = Replayer(runners, values)
+        self._values = values
+        self._fetcher = BlobFetcher(values.store)
 
     def owner(self) -> protocol.LogOwner | None:
         if self._replayer.replaying:
@@ -37,19 +38,16 @@ class WorkflowWorker:
             message = self._pipe.receive()
             answer: protocol.Reply
             if message["op"] == "activate":
-                if "sent_ahead" in message:
-                    message["events"][-1]["payload"] = self._large.take(message["run_id"])
                 answer = self._replayer.activate(message)
             elif message["op"] == "bind":
                 answer = self._bind(message)
             elif message["op"] == "fit":
                 answer = self._fit(message)
-            elif message["op"] == "piece":
-                answer = self._large.add(message)
+            elif message["op"] == "fetch":
+                answer = self._fetcher.fetch(message)
             else:
                 assert message["op"] == "evict"
                 for run_id in message["run_ids"]:
-                    self._large.forget(run_id)
                     self._replayer.evict(run_id)
                 continue
             flush()
@@ -64,15 +62,20 @@ class WorkflowWorker:
     def _fit(self, message: protocol.Fit) -> protocol.Fitted:
         try:
             known = self._replayer.fit(message["run_id"], message["hook_id"], message["payload"])
-        except InvalidInput as error:
+        except LocalWorldError as error:
             return {"op": "fitted", "known": True, "error": describe(error)}
         return {"op": "fitted", "known": known}
 
     def _bind(self, message: protocol.Bind) -> protocol.Bound:
+        values = self._values.under(message["pin"], tracks_objects=True)
+        bound = self._bound(message, values)
+        return bound | {"pinned": True} if values.pinned else bound
+
+    def _bound(self, message: protocol.Bind, values: codec.ValueContext) -> protocol.Bound:
         try:
-            bound: protocol.Bound = {"op": "bound", "input": self._input(message)}
+            bound: protocol.Bound = {"op": "bound", "input": self._input(message, values)}
             if "existing" in message:
-                bound["same"] = codec.same(bound["input"], message["existing"])
+                bound["same"] = codec.same(bound["input"], message["existing"], self._values.store)
             return bound
         except LocalWorldError as error:
             return {"op": "bound", "error": describe(error)}
@@ -80,16 +83,16 @@ class WorkflowWorker:
             problem = f"the arguments of {message['workflow']} were refused: {error!r}"
             return {"op": "bound", "error": describe(InvalidInput(problem))}
 
-    def _input(self, message: protocol.Bind) -> bytes:
+    def _input(self, message: protocol.Bind, values: codec.ValueContext) -> bytes:
         name, known = message["workflow"], self._runners.workflows
         if name not in known:
             if nearest := difflib.get_close_matches(name, known, n=1):
                 raise WorkflowNotFound(f"there is no workflow {name!r}. Did you mean {nearest[0]}?")
             listed = ", ".join(sorted(known)) or "none"
             raise WorkflowNotFound(f"there is no workflow {name!r}. The app has: {listed}")
-        args, kwargs = codec.decode(message["args"]), codec.decode(message["kwargs"])
+        args, kwargs = (codec.decode(each, values) for each in (message["args"], message["kwargs"]))
         if not isinstance(args, list | tuple) or not isinstance(kwargs, dict):
             raise InvalidInput("args must be a list, and kwargs a dict")
         fn = known[name].fn
         named = conform_arguments(fn, by_name(fn, tuple(args), kwargs))
-        return codec.encode(named, f"the input of {name}", wrapped=True)
+        return codec.encode(named, f"the input of {name}", values, wrapped=True)

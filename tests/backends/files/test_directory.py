@@ -167,10 +167,10 @@ def test_opening_and_the_first_page_read_no_history(open_files):
 
 
 def test_a_damaged_blob_is_named(backend, tmp_path):
-    name = backend.store_blob("a", b"[1,2]")
+    name = backend.store_large_payload("a", b"[1,2]")
     (tmp_path / "payloads/61" / name).write_bytes(b"[1,3]")
     with pytest.raises(CorruptRecord, match=name):
-        backend.blob("a", name)
+        backend.large_payload("a", name)
 
 
 def test_version_2_is_read_as_it_is_and_upgraded_by_a_writer(open_files, tmp_path):

@@ -217,9 +217,9 @@ def test_reading_after_a_kill_changes_nothing(segment, open_files, tmp_path):
 def test_blobs_without_an_event_are_swept_after_a_kill(open_files, tmp_path):
     by, faults = Author(), Faults()
     backend = open_files(disk=faults, executor=Inline())
-    kept, *_ = [backend.store_blob(run_id, b"[1]") for run_id in ("a", "a", "absent")]
+    kept, *_ = [backend.store_large_payload(run_id, b"[1]") for run_id in ("a", "a", "absent")]
     event = Event("rollback_started", blob=kept)
     backend.commit([[by.create("a")], [by.commit("a", event)]])
     faults.kill(backend)
-    assert open_files().blob("a", kept) == b"[1]"
+    assert open_files().large_payload("a", kept) == b"[1]"
     assert [path.name for path in tmp_path.glob("payloads/*/*")] == [kept]

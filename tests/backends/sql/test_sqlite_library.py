@@ -43,11 +43,11 @@ def statements(monkeypatch):
 def test_no_two_connections_write_or_write_out_at_once(statements, backend):
     by = Author()
     with ThreadPoolExecutor(2) as threads:
-        names = [threads.submit(backend.store_blob, "a", PAYLOAD) for _ in range(30)]
+        names = [threads.submit(backend.store_large_payload, "a", PAYLOAD) for _ in range(30)]
         while not all(name.done() for name in names):
             backend.commit([[by.create(f"run{len(by.runs)}", len(by.runs) + 1)]])
     assert [sql for sql, overlapped in statements if overlapped] == []
-    assert {backend.blob("a", name.result()) for name in names} == {PAYLOAD}
+    assert {backend.large_payload("a", name.result()) for name in names} == {PAYLOAD}
 
 
 def test_pruning_needs_no_returning(statements, backend):

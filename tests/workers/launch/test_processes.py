@@ -189,6 +189,7 @@ def test_a_worker_dies_with_its_reaper(rig):
 
 COORDINATOR = """
 import fcntl, importlib
+from localworld.blobs.scratch import scratch_store
 from localworld.system.clock import Clock
 from localworld.ipc.reactor import Reactor
 from localworld.workers.launch.processes import ProcessLauncher
@@ -200,7 +201,8 @@ class Listener:
 
 lock = os.open("second.lock", os.O_CREAT | os.O_RDWR)
 fcntl.flock(lock, fcntl.LOCK_EX)
-ProcessLauncher(Reactor(Clock()), "app:runners", lock).launch(Role.STEP, Listener())
+launcher = ProcessLauncher(Reactor(Clock()), "app:runners", scratch_store(), lock)
+launcher.launch(Role.STEP, Listener())
 if not os.fork():  # keeps the control socket open
     os.close(lock)
 sys.stdin.read()

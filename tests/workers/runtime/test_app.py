@@ -60,6 +60,7 @@ def test_each_mistake_gets_one_message(rig, source, expected):
 
 
 SCRIPT = """
+from localworld.blobs.scratch import scratch_store
 from localworld.system.clock import Clock
 from localworld.ipc.reactor import Reactor
 from localworld.workers.runtime.app import refuse_inside_worker_import
@@ -81,7 +82,7 @@ def main():
     reactor = Reactor(Clock())
     lock = os.open("script.lock", os.O_CREAT)
     runners = Runners(flow, on_worker_start=warm)
-    ProcessLauncher(reactor, runners, lock).launch(Role.STEP, Listener())
+    ProcessLauncher(reactor, runners, scratch_store(), lock).launch(Role.STEP, Listener())
     while True: reactor.turn()
 """
 GUARDED = SCRIPT + "if __name__ == '__main__': main()"

@@ -28,7 +28,9 @@ runners = Runners(album, chatty)
 
 def bind(seat, workflow, *args, **more):
     payloads = {"args": codec.encode(list(args)), "kwargs": codec.encode({})}
-    seat.worker.send({"op": "bind", "workflow": workflow, **payloads, **more})
+    seat.worker.send(
+        {"op": "bind", "pin": "coordinator-test", "workflow": workflow, **payloads, **more}
+    )
     return seat.answer()
 
 

@@ -33,6 +33,7 @@ PER_RUN: dict[type, str] = {
     records.Checkpoint: "checkpoints",
     records.WriteKey: "stream-keys",
     records.QueuedWrite: "queued-writes",
+    records.BlobUse: "blob-uses",
     records.Stream: "streams",
 }
 SHARED: dict[type, str] = {
@@ -129,7 +130,7 @@ def record_writes(changes: records.RecordChanges) -> list[Write]:
     writes: list[Write] = []
     for (kind, key), record in changes.items():
         folder, name = LOCATION_OF[kind](key)
-        if kind is records.Stream:
+        if kind is records.Stream or (kind is records.BlobUse and record):
             writes.append(folder_write(folder))
         elif isinstance(record, records.Hook):
             writes.append(hook_entry(record))

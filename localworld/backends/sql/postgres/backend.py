@@ -73,8 +73,8 @@ class PostgresBackend(SqlBackend):
         self._new_number: int | None = None
         self._run_cache = RunCache()
         self._ending: dict[tuple[str, int], bytes] = {}  # of the run that was read last
-        self._blobs = self._connection(_DURABLE)
-        self._blobs_turn = threading.Lock()
+        self._payloads = self._connection(_DURABLE)
+        self._payloads_turn = threading.Lock()
         self._lease: Lease | None = None
         self._is_host = False
         self.deadline_fd = -1  # of a file that the workers' reapers read; see `Lease`
@@ -121,7 +121,7 @@ class PostgresBackend(SqlBackend):
         def cut_off() -> None:
             assert on_cut_off
             on_cut_off()
-            for db in (self.db, self._blobs, self.host_registry.db):
+            for db in (self.db, self._payloads, self.host_registry.db):
                 db.interrupt()
 
         db = self._connection(_FLEETING)
@@ -143,7 +143,7 @@ class PostgresBackend(SqlBackend):
     def close(self) -> None:
         self.leave()
         self.end_round()
-        for db in (self.db, self._blobs, self.host_registry.db):
+        for db in (self.db, self._payloads, self.host_registry.db):
             db.close()
 
     def hosts(self) -> list[Message]:
@@ -316,6 +316,6 @@ class PostgresBackend(SqlBackend):
         return number or int(self.db.rows("SELECT nextval('localworld_run_numbers')")[0][0])
 
     @contextmanager
-    def _blob_connection(self) -> Iterator[PostgresConnection]:
-        with self._blobs_turn:
-            yield self._blobs
+    def _payload_connection(self) -> Iterator[PostgresConnection]:
+        with self._payloads_turn:
+            yield self._payloads

@@ -1,0 +1,1 @@
+"""Large parts of values, each stored once under its hash. See docs/internals/blobs.md."""

@@ -1,0 +1,63 @@
+"""The pins under which workers write blobs. Each lasts until its blobs' commit is durable."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from localworld.blobs.store import BlobStore
+from localworld.coordinator.commit.group_commit import GroupCommit
+from localworld.coordinator.tasks import Tasks
+from localworld.errors import Unavailable
+from localworld.ipc.reactor import Reactor
+
+
+@dataclass(eq=False)
+class BlobPins:
+    _store: BlobStore
+    _prefix: str  # of the names, which no other coordinator has
+    _commits: GroupCommit
+    _tasks: Tasks
+    _reactor: Reactor
+
+    def __post_init__(self) -> None:
+        self._numbers = itertools.count(1)
+        self._due: set[str] = set()
+        self._used: set[str] = set()
+        # Blobs may be left that no commit is going to name.
+        self.on_abandoned: Callable[[], None] = lambda: None
+
+    def new(self) -> str:
+        return f"{self._prefix}-{next(self._numbers)}"
+
+    def note_used(self, pin: str) -> None:
+        self._used.add(pin)
+
+    def release_if_used(self, pin: str) -> None:
+        if pin in self._used:
+            self._used.remove(pin)
+            self.release(pin)
+
+    def release(self, pin: str, *, abandoned: bool = False) -> None:
+        """Once all that is staged now is durable, or has failed."""
+        self._due.add(pin)
+        self._tasks.spawn(self._release_when_durable(pin, abandoned))
+
+    async def _release_when_durable(self, pin: str, abandoned: bool) -> None:
+        with suppress(Unavailable):
+            await self._commits.durable(deferrable=True)
+
+        def released(_: object) -> None:
+            self._due.discard(pin)
+            if abandoned:
+                self.on_abandoned()
+
+        with suppress(RuntimeError):  # the World is closing, and the next start releases it
+            self._reactor.offload(partial(self._store.release, pin), released)
+
+    async def all_released(self) -> None:
+        """Wait for the releases that have been asked for so far."""
+        waited_for = set(self._due)
+        while not waited_for.isdisjoint(self._due):
+            await self._tasks.sleep(0.002)
