@@ -22,24 +22,40 @@ if TYPE_CHECKING:
 _SCHEMES = ("http", "https", "sqlite", "postgres", "postgresql")
 
 
-def connect(target: str | os.PathLike[str] = Config.dir, *, token: str | None = None) -> Client:
+def connect(
+    target: str | os.PathLike[str] = Config.dir,
+    *,
+    token: str | None = None,
+    allow_pickle: bool | None = None,
+) -> Client:
     """A client of the World in this directory or store, or at this URL with its `token`.
 
     It connects when first used, and again after a fork or a restart. A call that finds no
     coordinator, or no database, raises `Unavailable`.
+
+    Loading a pickle runs code. By URL, it loads none unless `allow_pickle` is True, and sends none.
     """
     from localworld.client.handles import Client
 
-    return Client._at(_address_of(target, token))
+    return Client._at(_address_of(target, token), _checked(allow_pickle))
 
 
 def connect_async(
-    target: str | os.PathLike[str] = Config.dir, *, token: str | None = None
+    target: str | os.PathLike[str] = Config.dir,
+    *,
+    token: str | None = None,
+    allow_pickle: bool | None = None,
 ) -> AsyncClient:
     """As `connect`. It is not awaited, since it connects when first used."""
     from localworld.client.async_handles import AsyncClient
 
-    return AsyncClient._at(_address_of(target, token))
+    return AsyncClient._at(_address_of(target, token), _checked(allow_pickle))
+
+
+def _checked(allow_pickle: object) -> bool | None:
+    if allow_pickle is None or isinstance(allow_pickle, bool):
+        return allow_pickle
+    raise InvalidInput(f"allow_pickle must be True or False, not a {type(allow_pickle).__name__}")
 
 
 def _address_of(target: str | os.PathLike[str], token: str | None) -> Address:

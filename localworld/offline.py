@@ -5,9 +5,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
-from localworld.backends.files.backend import FilesBackend
-from localworld.backends.files.disk import Disk
 from localworld.backends.interface import Backend
+from localworld.backends.opening import backend_at, backend_for
 from localworld.client.store_location import StoreLocation, locate_store
 from localworld.config import Config
 from localworld.errors import NotFound, Unavailable
@@ -40,8 +39,6 @@ class Offline:
 
     def _unopened(self, stack: ExitStack) -> Backend:
         if store := self._place.store:
-            from localworld.backends.opening import backend_for
-
             return stack.enter_context(backend_for(Config(store=store.url), create=False))
         dir = self._place.name
         try:
@@ -49,7 +46,7 @@ class Offline:
         except OSError as error:
             raise Unavailable(f"cannot read {dir}: {error.strerror}") from None
         stack.callback(os.close, dir_fd)
-        return FilesBackend(Disk(dir_fd, dir))
+        return backend_at(Config(dir=dir), dir_fd)
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
@@ -59,10 +56,13 @@ class Offline:
         return self._backend.hosts()
 
     def request(self, method: str, input: dict[str, Any]) -> Future[Any]:
-        if method not in self._router.operations:
-            raise self._place.unserved()
         future: Future[Any] = Future()
-        future.set_result(self._router.call(method, input))
+        if method == "blobs.location":  # only the app can say that pickles are allowed
+            future.set_result({"location": self._backend.blobs.location, "allow_pickle": False})
+        elif method in self._router.operations:
+            future.set_result(self._router.call(method, input))
+        else:
+            raise self._place.unserved()
         return future
 
 

@@ -94,6 +94,7 @@ class World(Groups):
             backend = opening.backend_at(self.config, self._dir_fd)
             backend.open()
             stack.callback(backend.close)
+            stack.callback(self._values.close)
             refuse_unfinished(backend, shown(self.config))
             if self._dir_fd is None:
                 self._clock = backend.clock

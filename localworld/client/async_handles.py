@@ -80,9 +80,11 @@ class AsyncClient:
         self._transport: AsyncTransport = async_transport_of(world)
 
     @classmethod
-    def _at(cls, address: Address) -> Self:
+    def _at(cls, address: Address, allow_pickle: bool | None) -> Self:
         client = cls.__new__(cls)
         client._transport = async_transport_to(address)
+        if allow_pickle is not None:
+            client._transport.values.allow_pickle = allow_pickle
         return client
 
     async def __aenter__(self) -> Self:
@@ -167,7 +169,10 @@ def async_transport_of(source: WorldLike | Client | AsyncClient) -> AsyncTranspo
         return source._transport
     target = source._target if isinstance(source, Client) else source
     if isinstance(target, Address):
-        return async_transport_to(target)
+        transport = async_transport_to(target)
+        if isinstance(source, Client):
+            transport.values.allow_pickle = source._transport.values.allow_pickle
+        return transport
     if not hasattr(target, "request"):
         raise InvalidInput(
             f"expected a World or a client, not a {type(target).__name__}; "

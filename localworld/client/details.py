@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import cache, cached_property
 from typing import Any, TypeVar, cast
 
-from localworld.codec import decode
+from localworld.codec import ValueContext, decode
 from localworld.errors import Failure
 from localworld.ipc.frames import Message
 from localworld.model.records import RunStatus, StepStatus
@@ -33,16 +33,17 @@ class ErrorDetails:
 class _Call:
     _input: bytes | None = field(repr=False)
     _output: bytes | None = field(repr=False)
+    _context: ValueContext | None = field(default=None, repr=False, compare=False)
 
     @cached_property
     def input(self) -> Any:
         """The arguments, in a dict by parameter name."""
-        return _value(self._input)
+        return _value(self._input, self._context)
 
     @cached_property
     def output(self) -> Any:
         """The result, or None while there is none."""
-        return _value(self._output)
+        return _value(self._output, self._context)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,11 +93,12 @@ class EventDetails:
     subject: str | None  # the ID of the step, wait, hook or child that it is about
     data: dict[str, Any]
     _payload: bytes | None = field(repr=False)
+    _context: ValueContext | None = field(default=None, repr=False, compare=False)
 
     @cached_property
     def value(self) -> Any:
         """The input or result that it carries, if any."""
-        return _value(self._payload)
+        return _value(self._payload, self._context)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,10 +114,11 @@ class HookDetails:
     ended_at: datetime | None  # it was disposed, or its token was taken
     retain_until: datetime | None
     _metadata: bytes | None = field(repr=False)
+    _context: ValueContext | None = field(default=None, repr=False, compare=False)
 
     @cached_property
     def metadata(self) -> Any:
-        return _value(self._metadata)
+        return _value(self._metadata, self._context)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,10 +136,11 @@ class Chunk:
     step_id: str | None  # this and `attempt` are None unless a step wrote it
     attempt: int | None
     _payload: bytes = field(repr=False)
+    _context: ValueContext | None = field(default=None, repr=False, compare=False)
 
     @cached_property
     def value(self) -> Any:
-        return decode(self._payload)
+        return decode(self._payload, self._context)
 
 
 @cache
@@ -154,44 +158,47 @@ def from_stored(kind: type[T], stored: Message, **converted: Any) -> T:
     return kind(**copied, **{name: _time(stored[name]) for name in times}, **converted)
 
 
-def _outcome(call: Message) -> dict[str, Any]:
-    values = {"_input": call.get("input"), "_output": call.get("output")}
+def _outcome(call: Message, context: ValueContext | None) -> dict[str, Any]:
+    values = {"_input": call.get("input"), "_output": call.get("output"), "_context": context}
     return values | {"error": _error(call["error"])}
 
 
-def run_details(run: Message) -> RunDetails:
+def run_details(run: Message, context: ValueContext | None = None) -> RunDetails:
     own = {"steps_created": run["steps"], "attributes": dict(run["attributes"])}
-    return from_stored(RunDetails, run, status=RunStatus(run["status"]), **own, **_outcome(run))
+    return from_stored(
+        RunDetails, run, status=RunStatus(run["status"]), **own, **_outcome(run, context)
+    )
 
 
-def step_details(step: Message) -> StepDetails:
+def step_details(step: Message, context: ValueContext | None = None) -> StepDetails:
     usage = step["usage"] or {}
     own = {name: usage.get(name) for name in ("wall_seconds", "cpu_seconds", "peak_bytes")}
     own["progress"] = tuple(step["progress"]) if step["progress"] else None
     own["status"] = StepStatus(step["status"])
-    return from_stored(StepDetails, step, **own, **_outcome(step))
+    return from_stored(StepDetails, step, **own, **_outcome(step, context))
 
 
-def event_details(event: Message) -> EventDetails:
-    return from_stored(EventDetails, event, _payload=event["payload"])
+def event_details(event: Message, context: ValueContext | None = None) -> EventDetails:
+    return from_stored(EventDetails, event, _payload=event["payload"], _context=context)
 
 
-def hook_details(hook: Message) -> HookDetails:
+def hook_details(hook: Message, context: ValueContext | None = None) -> HookDetails:
     url = (hook["webhook"] or {}).get("url")
-    return from_stored(HookDetails, hook, url=url, _metadata=hook.get("metadata"))
+    return from_stored(HookDetails, hook, url=url, _metadata=hook.get("metadata"), _context=context)
 
 
-def chunk_details(chunk: Message) -> Chunk:
+def chunk_details(chunk: Message, context: ValueContext | None = None) -> Chunk:
     return Chunk(
         index=chunk["index"],
         step_id=chunk["step_id"],
         attempt=chunk["attempt"],
         _payload=chunk["payload"],
+        _context=context,
     )
 
 
-def _value(payload: bytes | None) -> Any:
-    return None if payload is None else decode(payload)
+def _value(payload: bytes | None, context: ValueContext | None) -> Any:
+    return None if payload is None else decode(payload, context)
 
 
 def _time(epoch_seconds: float | None) -> datetime | None:

@@ -4,8 +4,9 @@ import time
 from collections.abc import Generator
 from typing import Any, TypeVar
 
-from localworld.client.effects import Compute, Operation, Pause, Request
+from localworld.client.effects import Compute, Encode, Locate, Operation, Pause, Request
 from localworld.client.transports.interface import Transport
+from localworld.client.values import Sending
 from localworld.errors import LocalWorldError
 
 T = TypeVar("T")
@@ -13,16 +14,28 @@ T = TypeVar("T")
 
 def iterate(transport: Transport, operation: Operation[T]) -> Generator[Any, None, T]:
     """The operation's items. It makes no request before the item that needs it is asked for."""
+    with Sending(transport.values) as sending:
+        return (yield from _items(transport, operation, sending))
+
+
+def _items(
+    transport: Transport, operation: Operation[T], sending: Sending
+) -> Generator[Any, None, T]:
     try:
         effect = next(operation)
         while True:
             output = None
-            if isinstance(effect, Request):
+            if isinstance(effect, (Request, Locate)):
                 try:
-                    output = transport.call(*effect)
+                    if isinstance(effect, Request):
+                        output = transport.call(*effect)
+                    else:
+                        output = transport.values.reading()
                 except LocalWorldError as error:
                     effect = operation.throw(error)
                     continue
+            elif isinstance(effect, Encode):
+                output = sending.encode(effect.value, effect.what, wrapped=effect.wrapped)
             elif isinstance(effect, Compute):
                 output = effect.work()
             elif isinstance(effect, Pause):

@@ -26,10 +26,22 @@ class Compute(NamedTuple):
     work: Callable[[], Any]
 
 
+class Encode(NamedTuple):
+    """The payload is sent back. Its blobs stay pinned until the operation ends."""
+
+    value: Any
+    what: str
+    wrapped: bool = False
+
+
+class Locate:
+    """The `ValueContext` for reading blobs is sent back, or the error thrown in."""
+
+
 class Item(NamedTuple):
     """The next value for a caller that iterates."""
 
     value: Any
 
 
-Operation = Generator[Request | Pause | Compute | Item, Any, T]
+Operation = Generator[Request | Pause | Compute | Encode | Locate | Item, Any, T]

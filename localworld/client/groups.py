@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 from localworld.client import details, operations, records
 from localworld.client.driver import perform
 from localworld.client.operations import StartOptions
-from localworld.client.transports.blocking import InProcess
+from localworld.client.transports.blocking import InProcess, values_of
 from localworld.client.transports.interface import WorldLike
-from localworld.codec import encode
+from localworld.client.values import DirectValues, Sending
+from localworld.codec import ValueContext
 from localworld.errors import InvalidInput
 from localworld.ipc.frames import Message
 from localworld.units import Duration, seconds
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from localworld.sdk.definitions import BoundWorkflow, Workflow
 
 T = TypeVar("T")
+_Make = Callable[[Message, ValueContext | None], T]
 
 
 class Paging(TypedDict, total=False):
@@ -43,9 +45,18 @@ class _Group:
         given = {name: value for name, value in input.items() if value is not None}
         return self._transport.call(f"{self._name}.{operation}", given)
 
-    def _list(self, make: Callable[[Message], T], /, **input: Any) -> records.Page[T]:
+    def _context(self, found: list[Message]) -> ValueContext | None:
+        return perform(self._transport, operations.context_for(found))
+
+    def _one(self, make: _Make[T], operation: str, /, **input: Any) -> T:
+        found = self._call(operation, **input)
+        return make(found, self._context([found]))
+
+    def _list(self, make: _Make[T], /, **input: Any) -> records.Page[T]:
         page = self._call("list", **input)
-        return records.Page(items=[make(item) for item in page["items"]], cursor=page["cursor"])
+        context = self._context(page["items"])
+        items = [make(item, context) for item in page["items"]]
+        return records.Page(items=items, cursor=page["cursor"])
 
 
 class RunsApi(_Group):
@@ -62,7 +73,7 @@ class RunsApi(_Group):
         return details.run_details(perform(self._transport, starting))
 
     def get(self, id: str, *, payloads: bool = True) -> details.RunDetails:
-        return details.run_details(self._call("get", id=id, payloads=payloads))
+        return self._one(details.run_details, "get", id=id, payloads=payloads)
 
     def list(
         self,
@@ -78,7 +89,7 @@ class RunsApi(_Group):
 
     def wait(self, id: str, *, timeout: Duration = 60) -> details.RunDetails:
         """The run once it has ended, or as it is when the timeout, of up to an hour, passes."""
-        return details.run_details(self._call("wait", id=id, timeout=seconds("timeout", timeout)))
+        return self._one(details.run_details, "wait", id=id, timeout=seconds("timeout", timeout))
 
     def set_attributes(self, id: str, attributes: Mapping[str, str | None]) -> details.RunDetails:
         setting = operations.set_attributes(id, attributes)
@@ -118,17 +129,19 @@ class EventsApi(_Group):
         self, run_id: str, events: Iterable[records.NewEvent], *, expected_count: int | None = None
     ) -> list[details.EventDetails]:
         """All or none of them."""
-        given = [records.event_input(event) for event in events]
-        added = self._call(
-            "append_batch", run_id=run_id, events=given, expected_count=expected_count
-        )
+        with Sending(self._transport.values) as sending:
+            given = [records.event_input(event, sending) for event in events]
+            added = self._call(
+                "append_batch", run_id=run_id, events=given, expected_count=expected_count
+            )
+        context = self._context(given)
         return [
-            details.event_details(event | {"payload": sent["payload"]})
+            details.event_details(event | {"payload": sent["payload"]}, context)
             for event, sent in zip(added["items"], given, strict=True)
         ]
 
     def get(self, run_id: str, id: str) -> details.EventDetails:
-        return details.event_details(self._call("get", run_id=run_id, id=id))
+        return self._one(details.event_details, "get", run_id=run_id, id=id)
 
     def list(
         self, run_id: str, *, subject: str | None = None, **paging: Unpack[Paging]
@@ -141,7 +154,7 @@ class StepsApi(_Group):
     _name = "steps"
 
     def get(self, run_id: str, id: str, *, payloads: bool = True) -> details.StepDetails:
-        return details.step_details(self._call("get", run_id=run_id, id=id, payloads=payloads))
+        return self._one(details.step_details, "get", run_id=run_id, id=id, payloads=payloads)
 
     def list(self, run_id: str, **paging: Unpack[Paging]) -> records.Page[details.StepDetails]:
         return self._list(details.step_details, run_id=run_id, **paging)
@@ -151,7 +164,7 @@ class HooksApi(_Group):
     _name = "hooks"
 
     def get(self, id: str) -> details.HookDetails:
-        return details.hook_details(self._call("get", id=id))
+        return self._one(details.hook_details, "get", id=id)
 
     def get_by_token(self, token: str) -> details.HookDetails:
         return perform(self._transport, operations.hook(token))
@@ -206,9 +219,15 @@ class StreamsApi(_Group):
     def write_many(
         self, run_id: str, values: Iterable[Any], *, name: str = "", key: str | None = None
     ) -> records.StreamDetails:
-        return records.stream_details(
-            self._call("write_many", run_id=run_id, name=name, values=_encoded(values), key=key)
-        )
+        written = self._write("write_many", values, run_id=run_id, name=name, key=key)
+        return records.stream_details(written)
+
+    def _write(self, operation: str, values: Iterable[Any], /, **input: Any) -> Any:
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+            raise InvalidInput(f"values must be a list of values, not a {type(values).__name__}")
+        with Sending(self._transport.values) as sending:
+            payloads = [sending.encode(value, f"values[{n}]") for n, value in enumerate(values)]
+            return self._call(operation, values=payloads, **input)
 
     def close(
         self, run_id: str, *, name: str = "", session: records.Session | None = None
@@ -231,8 +250,8 @@ class StreamsApi(_Group):
 
     def write_session(self, session: records.Session, values: Iterable[Any]) -> records.Session:
         """Gives the session to use for the next write."""
-        written = self._call(
-            "write_session", **_naming(session), sequence=session.sequence, values=_encoded(values)
+        written = self._write(
+            "write_session", values, **_naming(session), sequence=session.sequence
         )
         return replace(session, sequence=written["sequence"])
 
@@ -250,7 +269,8 @@ class StreamsApi(_Group):
     ) -> records.ChunkPage:
         """If there is none from `start` on, it waits up to `timeout` for one."""
         asked = {"start": start, "limit": limit, "timeout": seconds("timeout", timeout)}
-        return records.chunk_page(self._call("get_chunks", run_id=run_id, name=name, **asked))
+        page = self._call("get_chunks", run_id=run_id, name=name, **asked)
+        return records.chunk_page(page, self._context(page["items"]))
 
     def info(self, run_id: str, *, name: str = "") -> records.StreamDetails:
         return records.stream_details(self._call("info", run_id=run_id, name=name))
@@ -263,19 +283,12 @@ class StreamsApi(_Group):
         limit: int = 100,
         order: Literal["asc", "desc"] = "asc",
     ) -> records.Page[records.StreamDetails]:
-        return self._list(
-            records.stream_details, run_id=run_id, cursor=cursor, limit=limit, order=order
-        )
+        paging = {"cursor": cursor, "limit": limit, "order": order}
+        return self._list(lambda each, _: records.stream_details(each), run_id=run_id, **paging)
 
 
 def _naming(session: records.Session) -> Message:
     return {"run_id": session.run_id, "name": session.name, "session": session.id}
-
-
-def _encoded(values: Iterable[Any]) -> list[bytes]:
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise InvalidInput(f"values must be a list of values, not a {type(values).__name__}")
-    return [encode(value, f"values[{index}]") for index, value in enumerate(values)]
 
 
 class Groups(ABC):
@@ -283,6 +296,11 @@ class Groups(ABC):
 
     @abstractmethod
     def request(self, method: str, input: Message, /) -> Future[Any]: ...
+
+    @cached_property
+    def _values(self) -> DirectValues:
+        """All the clients in this process share it."""
+        return values_of(self)
 
     runs = cached_property(RunsApi)
     events = cached_property(EventsApi)

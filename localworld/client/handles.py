@@ -103,9 +103,11 @@ class Client:
         self._transport: Transport = InProcess(world)
 
     @classmethod
-    def _at(cls, address: Address) -> Self:
+    def _at(cls, address: Address, allow_pickle: bool | None) -> Self:
         client = cls.__new__(cls)
         client._target, client._transport = address, transport_to(address)
+        if allow_pickle is not None:
+            client._transport.values.allow_pickle = allow_pickle
         return client
 
     def __enter__(self) -> Self:

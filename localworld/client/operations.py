@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from localworld.blobs.envelope import has_envelope
 from localworld.client import details
-from localworld.client.effects import Compute, Item, Operation, Pause, Request
-from localworld.codec import decode, encode
+from localworld.client.effects import Compute, Encode, Item, Locate, Operation, Pause, Request
+from localworld.codec import ValueContext, decode
 from localworld.errors import Busy, InvalidInput, RunCancelled, RunFailed, Unavailable
 from localworld.ipc.frames import Message
 from localworld.model.names import check_attributes, check_name, new_id
@@ -28,6 +29,7 @@ _ANSWER_SECONDS = 2.0  # allowed beyond a wait, before the coordinator counts as
 RECONNECT_SECONDS = 0.1
 _LONGEST_BUSY_PAUSE_SECONDS = 6.0
 _QUICK_TO_DECODE_BYTES = 1 << 16
+_PAYLOAD_FIELDS = ("input", "output", "payload", "metadata")
 
 
 class StartOptions(TypedDict, total=False):
@@ -51,8 +53,8 @@ def start(
     name, args, kwargs = _unbind(workflow, args, _as_dict("kwargs", kwargs))
     request = {
         "workflow": check_name("the workflow's name", name),
-        "args": (yield Compute(lambda: encode(list(args), "args", wrapped=True))),
-        "kwargs": (yield Compute(lambda: encode(kwargs, "kwargs", wrapped=True))),
+        "args": (yield Encode(list(args), "args", wrapped=True)),
+        "kwargs": (yield Encode(kwargs, "kwargs", wrapped=True)),
         "id": new_id("wrun") if id is None else check_name("a run ID", id),
         "attributes": _attributes(attributes),
         "priority": priority,
@@ -104,7 +106,14 @@ def status(run_id: str) -> Operation[RunStatus]:
 
 
 def info(run_id: str) -> Operation[details.RunDetails]:
-    return details.run_details((yield from get(run_id, payloads=True)))
+    run = yield from get(run_id, payloads=True)
+    return details.run_details(run, (yield from context_for([run])))
+
+
+def context_for(records: Iterable[Message]) -> Operation[ValueContext | None]:
+    """What the payloads of these records need to be decoded, now or later."""
+    fields = (record.get(name) for record in records for name in _PAYLOAD_FIELDS)
+    return (yield Locate()) if any(map(has_envelope, fields)) else None
 
 
 def _about_run(method: str, run_id: str, request: Message) -> Operation[Message]:
@@ -146,7 +155,7 @@ def resume(token: str, payload: Any, key: str | None) -> Operation[details.Recei
     request = {
         "token": check_name("a token", token),
         "key": os.urandom(16).hex() if key is None else check_name("a key", key),
-        "payload": (yield Compute(lambda: encode(payload, "payload"))),
+        "payload": (yield Encode(payload, "payload")),
     }
     answer = yield Request("hooks.resume", request)
     delivered = answer["delivered"] or key is None
@@ -155,7 +164,7 @@ def resume(token: str, payload: Any, key: str | None) -> Operation[details.Recei
 
 def hook(token: str) -> Operation[details.HookDetails]:
     found = yield Request("hooks.get_by_token", {"token": check_name("a token", token)})
-    return details.hook_details(found)
+    return details.hook_details(found, (yield from context_for([found])))
 
 
 def filters(
@@ -190,12 +199,14 @@ def runs(
 
 def steps(run_id: str, *, payloads: bool) -> Operation[list[details.StepDetails]]:
     found = yield from everything("steps.list", {"run_id": run_id, "payloads": payloads})
-    return [details.step_details(step) for step in found]
+    context = yield from context_for(found)
+    return [details.step_details(step, context) for step in found]
 
 
 def events(run_id: str, *, payloads: bool) -> Operation[list[details.EventDetails]]:
     found = yield from everything("events.list", {"run_id": run_id, "payloads": payloads})
-    return [details.event_details(event) for event in found]
+    context = yield from context_for(found)
+    return [details.event_details(event, context) for event in found]
 
 
 def everything(method: str, request: Message) -> Operation[list[Message]]:
@@ -212,13 +223,18 @@ def everything(method: str, request: Message) -> Operation[list[Message]]:
 
 def result(run_id: str, timeout: Duration | None, *, reconnects: bool) -> Operation[Any]:
     run = yield from wait(run_id, timeout, reconnects=reconnects)
-    return (yield from decoded(output_of(run)))
+    try:
+        context = yield from context_for([run])
+    except Unavailable:  # the coordinator has gone since its answer
+        run = yield from wait(run_id, timeout, reconnects=reconnects)
+        context = yield from context_for([run])
+    return (yield from decoded(output_of(run), context))
 
 
-def decoded(payload: bytes) -> Operation[Any]:
-    if len(payload) <= _QUICK_TO_DECODE_BYTES:
-        return decode(payload)
-    return (yield Compute(lambda: decode(payload)))
+def decoded(payload: bytes, context: ValueContext | None) -> Operation[Any]:
+    if len(payload) <= _QUICK_TO_DECODE_BYTES and not has_envelope(payload):
+        return decode(payload, context)
+    return (yield Compute(lambda: decode(payload, context)))
 
 
 def output_of(run: Message) -> bytes:

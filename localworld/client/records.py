@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from localworld.client.details import Chunk, chunk_details, from_stored
-from localworld.codec import encode
+from localworld.client.values import Sending
+from localworld.codec import ValueContext
 from localworld.errors import InvalidInput
 from localworld.ipc.frames import Message
 
@@ -72,11 +73,11 @@ class QueuedMessage:
     idempotency_key: str | None
 
 
-def event_input(event: NewEvent) -> Message:
+def event_input(event: NewEvent, sending: Sending) -> Message:
     if not isinstance(event, NewEvent):
         raise InvalidInput(f"an event must be a NewEvent, not a {type(event).__name__}")
     data = dict(event.data) if isinstance(event.data, Mapping) else event.data
-    payload = encode(event.value)
+    payload = sending.encode(event.value)
     return {"type": event.type, "subject": event.subject, "data": data, "payload": payload}
 
 
@@ -98,5 +99,6 @@ def stream_details(stream: Message) -> StreamDetails:
     return StreamDetails(name=stream["name"], count=stream["count"], closed=stream["closed"])
 
 
-def chunk_page(page: Message) -> ChunkPage:
-    return from_stored(ChunkPage, page, items=[chunk_details(chunk) for chunk in page["items"]])
+def chunk_page(page: Message, context: ValueContext | None) -> ChunkPage:
+    items = [chunk_details(chunk, context) for chunk in page["items"]]
+    return from_stored(ChunkPage, page, items=items)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from localworld.client.details import chunk_details
 from localworld.client.effects import Item, Operation, Pause, Request
-from localworld.client.operations import RECONNECT_SECONDS, busy_pauses, decoded
+from localworld.client.operations import RECONNECT_SECONDS, busy_pauses, context_for, decoded
 from localworld.errors import Busy, InvalidInput, Unavailable
 from localworld.ipc.frames import Message
 from localworld.model.names import check_name
@@ -44,9 +44,9 @@ class StreamReader:
                 index = before + chunk["index"]
                 self.position = index + 1
                 if decode:
-                    yield Item((yield from decoded(chunk["payload"])))
+                    yield Item((yield from decoded(chunk["payload"], page["context"])))
                 else:
-                    yield Item(chunk_details(chunk | {"index": index}))
+                    yield Item(chunk_details(chunk | {"index": index}, page["context"]))
             if page["done"] and page["continued_as"] is not None:
                 before += (yield from self._last(run_id))["next"]
                 run_id = page["continued_as"]
@@ -74,6 +74,7 @@ class StreamReader:
             try:
                 patience = 2 * _POLL_SECONDS if self.reconnects else None
                 page: Message = yield Request("streams.get_chunks", request, patience)
+                context = yield from context_for(page["items"])
             except Busy:
                 yield Pause(next(pauses))
             except Unavailable as error:
@@ -83,4 +84,4 @@ class StreamReader:
                     self.on_outage(error)
                 yield Pause(RECONNECT_SECONDS)
             else:
-                return page
+                return page | {"context": context}

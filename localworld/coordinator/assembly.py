@@ -7,6 +7,7 @@ from functools import partial
 
 from localworld.config import DEFAULT_BASE_URL, Config
 from localworld.coordinator import log
+from localworld.coordinator.api.blobs import BlobOperations
 from localworld.coordinator.api.changes import ChangeOperations
 from localworld.coordinator.api.deliveries import DeliveryOperations
 from localworld.coordinator.api.hooks import HookOperations
@@ -167,6 +168,7 @@ class Parts:
             DeliveryOperations(records, commits),
             RetryOperations(commits, run_retries, queries, self._on_requested),
             SnapshotOperations(backend),
+            BlobOperations(backend.blobs, link, reactor),
             SessionOperations(records, commits, locks, backend, clock),
             stream_reads,
             StreamOperations(streams, stream_reads, waiters),  # its get_chunks replaces the reads'

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
+import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from unittest.mock import Mock
 
 from localworld import world
+from localworld.blobs.local import LocalBlobStore
 from localworld.blobs.store import BlobStore
 from localworld.client.handles import Client
 from localworld.config import Config
@@ -38,6 +41,11 @@ if TYPE_CHECKING:
 _WAITS = {"runs.wait": "id", "streams.get_chunks": "run_id"}
 _ENDLESS_POLL_SECONDS = 30.0  # a client asks for this or more when it has no nearer timeout
 _STANDSTILL_SECONDS = 10.0
+
+
+def _remove(folder: str, owner_pid: int) -> None:
+    if os.getpid() == owner_pid:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class World(world.World):
@@ -168,7 +176,9 @@ class World(world.World):
 
     def close(self) -> None:
         """Stop running steps, replay every run, and remove the directory."""
-        with self._lifecycle, self._directory:
+        with self._lifecycle, self._directory, ExitStack() as last:
+            if not self._closed:
+                last.callback(self._keep_blobs_in_use)
             replays = self._replays and self._service is not None and not self._closed
             super().close()
             if replays:
@@ -176,6 +186,16 @@ class World(world.World):
                     error = thread.submit(self._replay_all).result()
                 if error:
                     raise error
+
+    def _keep_blobs_in_use(self) -> None:
+        """Values that the test has been given read their blobs later, so those outlast us."""
+        store = self._values.known and self._values.known.store
+        if isinstance(store, LocalBlobStore) and os.path.isdir(store.disk.folder):
+            kept = tempfile.mkdtemp(prefix="localworld-blobs-")
+            os.rename(store.disk.folder, kept)
+            store.disk.folder, store.location = kept, store.location | {"folder": kept}
+            weakref.finalize(store, _remove, kept, os.getpid())
+        self._values.known = None
 
     def _replay_all(self) -> Exception | None:
         checker = Checker(self._app, self._blobs)

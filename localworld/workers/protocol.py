@@ -51,6 +51,7 @@ class ScheduleSpec(TypedDict):
 
 class WorkflowSpec(TypedDict):
     name: str
+    allow_pickle: NotRequired[bool]  # the app's, if it is False
     doc: str
     parameters: list[Parameter]
     concurrency: int | None

@@ -8,8 +8,10 @@ from typing import Any
 
 from localworld.client.store_location import StoreLocation
 from localworld.client.transports import interface
+from localworld.client.transports.blocking import InProcess, values_at, values_of
 from localworld.client.transports.on_demand import OnDemand
 from localworld.client.transports.socket_pool import BACKLOG_PAUSE_SECONDS, Connections
+from localworld.client.values import Values
 from localworld.errors import Unavailable
 from localworld.ipc.frames import READ_BYTES, Message, Parser, Pipe
 
@@ -20,6 +22,7 @@ class AsyncInProcess:
 
     def __init__(self, world: interface.WorldLike) -> None:
         self._world = world
+        self.values = InProcess(world).values
 
     async def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
         try:
@@ -38,11 +41,13 @@ class AsyncDatabaseTransport(AsyncInProcess):
 
     def __init__(self, database: interface.DatabaseAddress) -> None:
         self._world = self._own = OnDemand(database.open_world)
+        self.values = values_of(self._own, self._silence)
 
     async def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
         return await super().call(method, input, patience_seconds or interface.PATIENCE_SECONDS)
 
     async def close(self) -> None:
+        await asyncio.to_thread(self.values.close)
         await asyncio.to_thread(self._own.close)
 
 
@@ -53,6 +58,7 @@ class AsyncDirectorySocket:
 
     def __init__(self, location: StoreLocation) -> None:
         self._connections = Connections(location)
+        self.values: Values = values_at(location)
 
     async def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
         patience = patience_seconds or interface.PATIENCE_SECONDS

@@ -4,31 +4,54 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from localworld.client.store_location import StoreLocation, locate_store
 from localworld.client.transports import interface
 from localworld.client.transports.socket_pool import BACKLOG_PAUSE_SECONDS, Connections
+from localworld.client.values import DirectValues, Values
 from localworld.errors import Unavailable
 from localworld.ipc.frames import Message, Pipe
+
+_SILENCE = "the World does not answer"
+
+
+def _answer(
+    world: interface.WorldLike, silence: str, patience: float | None, method: str, input: Message
+) -> Any:
+    future = world.request(method, input)
+    try:
+        return future.result(patience)
+    except TimeoutError:
+        raise Unavailable(silence) from None
+    finally:
+        future.cancel()
+
+
+def values_of(world: interface.WorldLike, silence: str = _SILENCE) -> DirectValues:
+    return DirectValues(partial(_answer, world, silence, interface.PATIENCE_SECONDS))
+
+
+def values_at(location: StoreLocation) -> DirectValues:
+    def call(method: str, input: Message) -> Any:
+        with closing(DirectorySocket(location)) as socket:
+            return socket.call(method, input)
+
+    return DirectValues(call)
 
 
 class InProcess:
     reconnects = False
-    _silence = "the World does not answer"
+    _silence = _SILENCE
 
     def __init__(self, world: interface.WorldLike) -> None:
         self._world = world
+        self.values: Values = getattr(world, "_values", None) or values_of(world)
 
     def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
-        future = self._world.request(method, input)
-        try:
-            return future.result(patience_seconds)
-        except TimeoutError:
-            raise Unavailable(self._silence) from None
-        finally:
-            future.cancel()
+        return _answer(self._world, self._silence, patience_seconds, method, input)
 
     def close(self) -> None:
         """The World belongs to whoever opened it."""
@@ -43,11 +66,13 @@ class DatabaseTransport(InProcess):
 
         self.location = database.location
         self._world = self._own = OnDemand(database.open_world)
+        self.values = values_of(self._own, self._silence)
 
     def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
         return super().call(method, input, patience_seconds or interface.PATIENCE_SECONDS)
 
     def close(self) -> None:
+        self.values.close()
         self._own.close()
 
 
@@ -57,9 +82,9 @@ class DirectorySocket:
     reconnects = True
 
     def __init__(self, where: StoreLocation | str | os.PathLike[str]) -> None:
-        self._connections = Connections(
-            where if isinstance(where, StoreLocation) else locate_store(where)
-        )
+        location = where if isinstance(where, StoreLocation) else locate_store(where)
+        self._connections = Connections(location)
+        self.values: Values = values_at(location)
 
     def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any:
         patience = patience_seconds or interface.PATIENCE_SECONDS

@@ -5,15 +5,17 @@ from __future__ import annotations
 import ipaddress
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
 import orjson
 
 from localworld.client.transports.interface import PATIENCE_SECONDS, frame_of, output_in
+from localworld.client.transports.remote_blobs import RemoteValues
+from localworld.client.values import Values
 from localworld.errors import InvalidInput, LocalWorldError, Unavailable
 from localworld.ipc import frames
 from localworld.ipc.frames import Message
@@ -80,6 +82,15 @@ class _Endpoint(Generic[C]):
         if token is not None:
             self._headers["Authorization"] = f"Bearer {check_token(token)}"
         self._idle: list[tuple[object, C]] = []  # each with the process or loop that it works in
+        self._given = (url, token)
+
+    @cached_property
+    def values(self) -> Values:
+        return RemoteValues(HttpTransport(*self._given))
+
+    def _close_values(self) -> None:
+        if "values" in vars(self):
+            self.values.close()
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -151,18 +162,43 @@ class HttpTransport(_Endpoint["httpx.Client"]):
         return self._output(response)
 
     def _post(self, body: bytes, patience: float) -> httpx.Response:
+        with self._client() as client:
+            return client.post(self._url, content=body, timeout=patience)
+
+    @contextmanager
+    def _client(self) -> Iterator[httpx.Client]:
         import httpx
 
         client, kept = self._take(os.getpid()) or httpx.Client(**self._settings()), False
         try:
-            response = client.post(self._url, content=body, timeout=patience)
+            yield client
             kept = self._keep(os.getpid(), client)
-            return response
         finally:
             if not kept:
                 client.close()
 
+    @contextmanager
+    def transfer(
+        self, method: str, query: Message, patience: float, body: Iterable[bytes] | None = None
+    ) -> Iterator[httpx.Response]:
+        """A request about blobs, and its answer still to be read. `body` may be iterated twice."""
+        headers = {"Content-Type": "application/octet-stream", "Accept-Encoding": "identity"}
+        with self._explained(patience), self._client() as client:
+            request = client.build_request(
+                method, self._url, params=query, content=body, headers=headers, timeout=patience
+            )
+            try:
+                response = client.send(request, stream=True)
+            except _broken():
+                response = client.send(request, stream=True)
+            with closing(response):
+                if not response.is_success:
+                    response.read()
+                    self._output(response)
+                yield response
+
     def close(self) -> None:
+        self._close_values()
         while client := self._take(os.getpid()):
             client.close()
 
@@ -197,5 +233,6 @@ class AsyncHttpTransport(_Endpoint["httpx.AsyncClient"]):
                 await client.aclose()
 
     async def close(self) -> None:
+        self._close_values()
         while client := self._take(_this_loop()):
             await client.aclose()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from localworld.client.store_location import StoreLocation
+from localworld.client.values import Values
 from localworld.errors import Closed, InvalidInput, NotPrepared, Unavailable, rebuild
 from localworld.ipc import frames
 from localworld.ipc.frames import Message
@@ -32,6 +33,9 @@ class Transport(Protocol):
     """Thread-safe. Silence past the caller's patience is `Unavailable`."""
 
     reconnects: bool  # if so, `Unavailable` may be temporary
+
+    @property
+    def values(self) -> Values: ...
 
     def call(self, method: str, input: Message, patience_seconds: float | None = None) -> Any: ...
 
@@ -75,6 +79,9 @@ class AsyncTransport(Protocol):
     """As `Transport`. Cancelling a call abandons its request."""
 
     reconnects: bool
+
+    @property
+    def values(self) -> Values: ...
 
     async def call(
         self, method: str, input: Message, patience_seconds: float | None = None

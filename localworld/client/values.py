@@ -1,0 +1,150 @@
+"""How a client reaches the blobs of its values. A value that has none costs no request."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any, Self, cast
+
+from localworld.blobs.envelope import envelope_of, has_envelope
+from localworld.blobs.store import PROCESS, BlobStore, BlobWriter, new_pin
+from localworld.codec import ValueContext, encode
+from localworld.errors import LocalWorldError, Unavailable
+from localworld.ipc.frames import Message
+
+_IN_DOUBT_SECONDS = 600.0  # after which a request that got no answer is no longer going to commit
+
+
+class Values:
+    """Thread-safe. Its methods block."""
+
+    allow_pickle = True  # the client's own choice; the app may still forbid them
+    sends_pickles = True
+
+    def locate(self) -> ValueContext:
+        """Where the blobs are now. The context works on without a coordinator."""
+        raise NotImplementedError
+
+    def reading(self) -> ValueContext:
+        return self.locate()
+
+    def store_for(self, *payloads: bytes | None) -> BlobStore | None:
+        return self.reading().store if any(map(has_envelope, payloads)) else None
+
+    def close(self) -> None:
+        """Drop idle connections."""
+
+
+class DirectValues(Values):
+    """Those of a client that opens the World's store for itself."""
+
+    def __init__(self, call: Callable[[str, Message], Message]) -> None:
+        self._call = call
+        self._location: object = None
+        self.known: ValueContext | None = None
+
+    def locate(self) -> ValueContext:
+        from localworld.blobs.opening import open_store
+
+        # Asked each time, since a restart may move the blobs or forbid pickles.
+        answer, known = self._call("blobs.location", {}), self.known
+        same = known and self._location == answer["location"]
+        store = known.store if known and same else open_store(answer["location"])
+        context = ValueContext(store, self.allow_pickle and answer["allow_pickle"])
+        self.known, self._location = context, answer["location"]
+        return context
+
+    def reading(self) -> ValueContext:
+        try:
+            return self.locate()
+        except LocalWorldError:
+            if self.known is None:
+                raise
+            return self.known
+
+    def close(self) -> None:
+        if self.known:
+            self.known.store.close()
+
+
+class Sending:
+    """Encodes the values of one request, and keeps their blobs pinned until it is answered."""
+
+    def __init__(self, values: Values, *, allow_pickle: bool = True) -> None:
+        self._values = values
+        self._allow_pickle = allow_pickle and values.allow_pickle and values.sends_pickles
+        self._ended = False
+        self.pin: str | None = None  # once there is a blob
+
+    @cached_property
+    def context(self) -> ValueContext:
+        return self._values.locate()
+
+    def encode(self, value: object, what: str = "the value", *, wrapped: bool = False) -> bytes:
+        store = cast(BlobStore, _StoreOnDemand(self))
+        try:
+            payload = encode(value, what, ValueContext(store, self._allow_pickle), wrapped=wrapped)
+            if envelope_of(payload).has_pickle and not self.context.allow_pickle:
+                return encode(value, what, ValueContext(store, False), wrapped=wrapped)
+            return payload
+        finally:
+            if self._ended:  # the caller was cancelled, and left this thread behind
+                self.release()
+
+    def open_writer(self, stack: ExitStack) -> BlobWriter:
+        store = self.context.store
+        self.pin = self.pin or new_pin(PROCESS)
+        return stack.enter_context(store.writer(self.pin))
+
+    def release(self) -> None:
+        if self.pin:
+            self.context.store.release(self.pin)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
+        self._ended = True
+        refused = isinstance(error, LocalWorldError) and not isinstance(error, Unavailable)
+        if error is None or refused:
+            self.release()
+        elif self.pin:
+            timer = threading.Timer(_IN_DOUBT_SECONDS, self.release)
+            timer.daemon = True
+            timer.start()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, *_: object) -> None:
+        import asyncio
+
+        self._ended = True
+        if self.pin:
+            await asyncio.shield(asyncio.to_thread(self.__exit__, kind, error))
+
+
+class _StoreOnDemand:
+    """Stands in for the store, which is not looked for until the encoder has a blob."""
+
+    def __init__(self, sending: Sending) -> None:
+        self._sending = sending
+
+    def writer(self, _: str) -> _WriterOnDemand:
+        return _WriterOnDemand(self._sending)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sending.context.store, name)
+
+
+class _WriterOnDemand(ExitStack):
+    def __init__(self, sending: Sending) -> None:
+        super().__init__()
+        self._sending = sending
+        self._writer: BlobWriter | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        self._writer = self._writer or self._sending.open_writer(self)
+        return getattr(self._writer, name)
