@@ -61,6 +61,8 @@ if TYPE_CHECKING:
         Session as Session,
         StreamDetails as StreamDetails,
     )
+    from localworld.codec.files import File as File, Folder as Folder
+    from localworld.codec.refs import Ref as Ref, put as put
     from localworld.config import Config as Config
     from localworld.connecting import connect as connect, connect_async as connect_async
     from localworld.model.records import RunStatus as RunStatus, StepStatus as StepStatus
@@ -108,6 +110,8 @@ _LAZY = {
     "client.details": "Chunk ErrorDetails EventDetails HookDetails Receipt RunDetails StepDetails",
     "client.handles": "Client Run",
     "client.records": "ChunkPage NewEvent NewMessage Page QueuedMessage Session StreamDetails",
+    "codec.files": "File Folder",
+    "codec.refs": "Ref put",
     "config": "Config",
     "connecting": "connect connect_async",
     "model.records": "RunStatus StepStatus",

@@ -23,6 +23,7 @@ _PAGES_PER_READ = 1 << 16
 _UNWRITTEN = bytes(top for top in range(256) if not top & 0x40 and top & 0xA0 != 0x80)
 
 _mapped: dict[int, tuple[Blob, BlobStore]] = {}  # by address
+_mapped_bytes = 0  # at the last `reset_mapped_bytes`, and all that was mapped since
 
 
 def map_blob(path: str, blob: Blob, store: BlobStore) -> memoryview:
@@ -32,7 +33,9 @@ def map_blob(path: str, blob: Blob, store: BlobStore) -> memoryview:
         if address == -1:  # it is empty, or the process has all the mappings that it may
             return memoryview(bytearray(file.readall()))
     memory = (ctypes.c_char * blob.size).from_address(address)
+    global _mapped_bytes
     _mapped[address] = (blob, store)
+    _mapped_bytes += blob.size
     weakref.finalize(memory, _unmap, address, blob.size).atexit = False
     return memoryview(memory).cast("B")
 
@@ -42,8 +45,14 @@ def _unmap(address: int, size: int) -> None:
     _libc.munmap(address, size)
 
 
+def reset_mapped_bytes() -> None:
+    global _mapped_bytes
+    _mapped_bytes = sum(blob.size for blob, _ in list(_mapped.values()))
+
+
 def mapped_bytes() -> int:
-    return sum(blob.size for blob, _ in list(_mapped.values()))
+    """The most that blobs can have added to the resident size since the reset."""
+    return _mapped_bytes
 
 
 def unchanged_blob(data: memoryview) -> tuple[Blob, BlobStore] | None:

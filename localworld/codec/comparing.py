@@ -105,7 +105,9 @@ class _Form:
         if tag == "json" and self._context:
             return self.walk(json_blob(node, self._reading)[0])
         if "summary" in node and tag:
-            stored = {name: node.get(name) for name in ("value", "blob", "buffers", "name")}
+            stored = {
+                name: node.get(name) for name in ("value", "blob", "buffers", "name", "executable")
+            }
             if tag not in _BY_TYPE:
                 return {TAG: tag, **stored}
             self._objects.append((_hashed(sort_key(stored))["blob"], "passed_on" in node))

@@ -1,6 +1,6 @@
 """Where the large parts of a value go and come from, and whether pickles are allowed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +21,8 @@ class ValueContext:
     pinned: bool = False  # the pin has been used, and so has to be released
     # In a workflow: note the objects that are read, to know one that is passed on unchanged.
     tracks_objects: bool = False
+    find_class: Callable[[str, str], Any] | None = None  # for pickles, in place of any import
+    copies: list[str] = field(default_factory=list)  # local folders, to go when its attempt ends
 
     def under(self, pin: str, *, tracks_objects: bool = False) -> "ValueContext":
         return ValueContext(self.store, self.allow_pickle, pin, False, tracks_objects)

@@ -6,10 +6,10 @@ from typing import Any
 import orjson
 
 from localworld.blobs.envelope import unwrap
-from localworld.codec import collections, instances, libraries, pickles
+from localworld.codec import collections, handles, instances, pickles
 from localworld.codec.classes import find_class
 from localworld.codec.context import Reading, ValueContext
-from localworld.codec.libraries import numpy_arrays
+from localworld.codec.libraries import arrow, numpy_arrays
 from localworld.codec.scalars import READERS
 from localworld.codec.tags import MARKER, TAG, Node, brief, part, read, type_name
 from localworld.errors import UndecodableValue
@@ -76,8 +76,10 @@ class Decoder:
             return pickles.read(node, reading)
         if tag in collections.READERS:
             return collections.READERS[tag]({name: walk(each) for name, each in node.items()})
-        if reader := libraries.reader_for(tag):
-            return reader(node, reading)
+        if tag == "arrow":
+            return arrow.read(node, reading)
+        if tag in ("ref", "file", "folder"):
+            return handles.read(node, reading)
         raise UndecodableValue(f"the stored value has the unknown tag {brief(tag)}")
 
     def _member(self, cls: Any, node: Node) -> Any:

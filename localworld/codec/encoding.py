@@ -9,10 +9,10 @@ import orjson
 
 from localworld.blobs.envelope import Envelope
 from localworld.blobs.store import LEAST_BYTES
-from localworld.codec import collections, instances, libraries, pickles
+from localworld.codec import collections, handles, instances, pickles
 from localworld.codec.classes import kind_of, stored_name
 from localworld.codec.context import ValueContext, Writing
-from localworld.codec.libraries import numpy_arrays
+from localworld.codec.libraries import arrow, numpy_arrays
 from localworld.codec.scalars import WRITERS, is_unicode
 from localworld.codec.tags import (
     MAX_BYTES,
@@ -92,10 +92,14 @@ class _Encoder:
             tree = self.arguments(value) if wrapped else self.walk(value, 0)
             if len(text := orjson.dumps(tree)) > self._limit:
                 raise _TooBig
-        except _TooBig:
+        except (_TooBig, ValueFault) as fault:  # such as a list that contains itself
             if not (writing and self._may_pickle):
                 raise
-            text = orjson.dumps(tree := pickles.write(value, writing))
+            writing.loaded, writing.referenced = {}, {}
+            try:
+                text = orjson.dumps(tree := pickles.write(value, writing))
+            except ValueFault:
+                raise fault from fault.__cause__  # which says where
         if writing is None:
             return text
         if wrapped and len(text) >= LEAST_BYTES and (type(tree) is list or _is_plain_dict(tree)):
@@ -255,7 +259,12 @@ class _Encoder:
             tag, take_apart = collections.WRITERS[cls]
             if (parts := take_apart(value)) is not None:
                 return {TAG: tag, **{name: self.walk(part, depth) for name, part in parts.items()}}
-        if writing and (node := libraries.write(value, writing)):
+        if writing and isinstance(value, handles.Handle):
+            if handles.node_of(value).get("pickle") and not self._may_pickle:
+                raise ValueFault(f"the value of a Ref cannot be stored; {_PICKLE_ADVICE}")
+            return handles.write(value, writing)
+        if writing and (node := arrow.write(value, writing)):
+            self._spend(_REMEMBER_BYTES + 1)
             return node
         if kind := kind_of(cls):
             return (

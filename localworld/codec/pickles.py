@@ -3,33 +3,39 @@
 import io
 import pickle
 import sys
-import weakref
-from contextlib import suppress
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
+import orjson
 from blake3 import blake3
 
 from localworld.blobs import mapping
-from localworld.blobs.envelope import Blob
-from localworld.blobs.store import LEAST_BYTES, BlobStore
-from localworld.codec import summaries
+from localworld.blobs.store import LEAST_BYTES
+from localworld.codec import handles, passed_on, summaries
 from localworld.codec.context import Reading, Writing
 from localworld.codec.libraries import numpy_arrays
 from localworld.codec.tags import TAG, Node, ValueFault, part, type_name
 from localworld.errors import LocalWorldError, UndecodableValue
 from localworld.text import printable
 
-# By ID, the objects that a workflow was given: the node, its store, and how each pickled then.
-_given: dict[int, tuple[Node, BlobStore, bytes]] = {}
+
+class _Dump(NamedTuple):
+    data: memoryview
+    buffers: list[memoryview]  # the large ones, which are out of band
+    packages: set[str]  # that it refers to
+    handles: list[handles.Handle]
 
 
 class _Reducing:
     """What both picklers add."""
 
     modules: set[str]
+    handles: list[handles.Handle]
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, handles.Handle):
+            self.handles.append(value)
+            return _handle, (orjson.dumps(handles.node_of(value)),)
         owner = value if isinstance(value, type) or callable(value) else type(value)
         self.modules.add(str(getattr(owner, "__module__", "")).partition(".")[0])
         if (reduced := numpy_arrays.reduce(value)) is not None:
@@ -49,18 +55,28 @@ def _by_value_pickler() -> type:
     return type("_ByValuePickler", (_Reducing, cloudpickle.Pickler), {})
 
 
+def _handle(node: bytes) -> Any:
+    """Stored pickles name this function, and `_Unpickler` gives another for it."""
+    raise UndecodableValue("a Ref, File or Folder can be loaded only from its World")
+
+
 class _Unpickler(pickle.Unpickler):
+    reading: Reading
+
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == (__name__, _handle.__name__):
+            reading = self.reading
+            return lambda node: handles.read(orjson.loads(node), reading)
+        if (context := self.reading.context) and context.find_class:
+            return context.find_class(module, name)
         # A worker imports the user's script under the name that `multiprocessing` gives it.
         if module == "__mp_main__" and module not in sys.modules:
             module = "__main__"
         return super().find_class(module, name)
 
 
-def _dump(value: object) -> tuple[memoryview, list[memoryview], set[str]]:
-    """The pickle, its large buffers, and the packages that it refers to."""
-
-    def dump_with(kind: type) -> tuple[memoryview, list[memoryview], set[str]]:
+def _dump(value: object) -> _Dump:
+    def dump_with(kind: type) -> _Dump:
         def in_band(buffer: pickle.PickleBuffer) -> bool:
             if (raw := buffer.raw()).nbytes >= LEAST_BYTES:
                 buffers.append(raw)
@@ -68,9 +84,9 @@ def _dump(value: object) -> tuple[memoryview, list[memoryview], set[str]]:
 
         buffers: list[memoryview] = []
         pickler = kind(file := io.BytesIO(), 5, buffer_callback=in_band)
-        pickler.modules = set()
+        pickler.modules, pickler.handles = set(), []
         pickler.dump(value)
-        return file.getbuffer(), buffers, pickler.modules
+        return _Dump(file.getbuffer(), buffers, pickler.modules, pickler.handles)
 
     try:
         return dump_with(_Pickler)
@@ -78,9 +94,9 @@ def _dump(value: object) -> tuple[memoryview, list[memoryview], set[str]]:
         return dump_with(_by_value_pickler())
 
 
-def _fingerprint(data: memoryview, buffers: list[memoryview]) -> bytes:
-    hasher = blake3(data)
-    for buffer in buffers:
+def _fingerprint(dump: _Dump) -> bytes:
+    hasher = blake3(dump.data)
+    for buffer in dump.buffers:
         found = mapping.unchanged_blob(buffer)
         hasher.update(bytes.fromhex(found[0].hash) if found else blake3(buffer).digest())
     return hasher.digest()
@@ -88,20 +104,17 @@ def _fingerprint(data: memoryview, buffers: list[memoryview]) -> bytes:
 
 def write(value: object, writing: Writing) -> Node:
     try:
-        data, buffers, modules = _dump(value)
+        data, buffers, modules, held = dump = _dump(value)
     except LocalWorldError:
         raise
     except Exception as error:  # each `__reduce__` raises its own
         kind = type_name(type(value))
         raise ValueFault(f"a value of type {kind} cannot be pickled: {error}"[:300]) from error
     writing.has_pickle = True
-    if (given := _given.get(id(value))) and given[2] == _fingerprint(data, buffers):
-        # Pickled again it might give other bytes, which would be stored again and compare unequal.
-        node, source, _ = given
-        for stored in (node, *node.get("buffers", ())):
-            if "blob" in stored:
-                writing.kept(Blob(stored["blob"], stored["size"]), source)
-        return node | {"passed_on": True}
+    for handle in held:
+        handles.write(handle, writing)
+    if node := passed_on.write(value, writing, partial(_fingerprint, dump)):
+        return node
     node = {TAG: "pickle", "type": type_name(type(value)), **writing.data(data)}
     if buffers:
         node["buffers"] = [writing.blob(buffer) for buffer in buffers]
@@ -127,22 +140,16 @@ def read(node: Node, reading: Reading) -> Any:
         )
     data, buffers = reading.data(node), [reading.data(each) for each in node.get("buffers", ())]
     try:
-        value = _Unpickler(io.BytesIO(data), buffers=buffers).load()
+        unpickler = _Unpickler(io.BytesIO(data), buffers=buffers)
+        unpickler.reading = reading
+        value = unpickler.load()
     except Exception as error:
         cause = printable(f"{type(error).__name__}: {error}"[:300])
         raise UndecodableValue(
             f"the {kind} cannot be unpickled: {cause}{_versions(node)}"
         ) from error
-    if context.tracks_objects:
-        with suppress(Exception):  # it takes no weak reference, or does not pickle a second time
-            _track(value, node, context.store)
+    passed_on.track(value, node, reading, lambda: partial(bytes, _fingerprint(_dump(value))))
     return value
-
-
-def _track(value: object, node: Node, store: BlobStore) -> None:
-    weakref.finalize(value, _given.pop, id(value), None).atexit = False
-    stored = {name: each for name, each in node.items() if name != "passed_on"}
-    _given[id(value)] = (stored, store, _fingerprint(*_dump(value)[:2]))
 
 
 def _versions(node: Node) -> str:

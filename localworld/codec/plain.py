@@ -26,11 +26,11 @@ def to_plain(payload: bytes, store: BlobStore | None = None) -> Any:
     envelope, value = unwrap(payload)
     expands = store is not None and sum(envelope.loaded.values()) <= MOST_EXPANDED_BYTES
     context = ValueContext(store, allow_pickle=False) if store and expands else None
-    return read(value, _Plain(Reading(context, envelope)).walk)
+    return read(value, Plain(Reading(context, envelope)).walk)
 
 
 @dataclass
-class _Plain:
+class Plain:
     _reading: Reading
 
     def walk(self, node: Any) -> Any:

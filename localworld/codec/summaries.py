@@ -30,3 +30,12 @@ def of(value: Any, size_bytes: int) -> Node:
 
 def _text(text: str, most: int) -> str:
     return (text if len(text) <= most else f"{text[:most]}…").encode(errors="replace").decode()
+
+
+def checked(summary: Node) -> Node:
+    """To be stored again. What came from outside must not be taken for a tagged value then."""
+    kept: Node = {"bytes": int(summary["bytes"])}
+    for name, kind in (("shape", int), ("columns", str)):
+        if name in summary:
+            kept[name] = [kind(each) for each in summary[name]]
+    return kept | {"preview": str(summary["preview"])} if "preview" in summary else kept

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any, NoReturn
 from uuid import UUID
 
+from localworld.codec.handles import in_workflow
 from localworld.codec.typecheck.arguments import by_name, spread
 from localworld.codec.typecheck.conform import conform_arguments
 from localworld.errors import InvalidInput, UndecodableValue
@@ -122,6 +123,7 @@ class WorkflowInstance:
         info = RunInfo(self.created.get("origin", self.run_id), self.workflow.name, started_at)
         context = Context()  # empty, so that no context variable of the worker's affects the code
         context.run(current_run_info.set, info)
+        context.run(in_workflow.set, True)
         self._ending.main = self.loop.create_task(self._run(args, kwargs), context=context)
 
     async def _run(self, args: Any, kwargs: Mapping[str, Any]) -> None:

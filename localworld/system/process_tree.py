@@ -1,13 +1,15 @@
 """Finding, measuring and killing a process's descendants."""
 
 import os
+import re
 import sys
 from contextlib import suppress
 
 from localworld import system
-from localworld.system.procfs import read_numbers
+from localworld.system.procfs import read_numbers, read_text
 
 MAXRSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+_MEMORY_FILE = re.compile(r" /(dev/|memfd:|SYSV)")
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")  # an option of the kernel
 
 
@@ -72,22 +74,43 @@ def descendants_of(pid: int) -> list[int]:
     return found
 
 
-def resident_bytes(pids: list[int], limit: int | None) -> int:
-    """Past `limit`, pages that the processes share are counted once, which is slower."""
+def private_bytes(pids: list[int], limit: int | None) -> int:
+    """Without the pages of mapped files, such as blobs, which the kernel can drop at any time.
+
+    Past `limit`, pages that the processes share are counted once, which is slower.
+    """
+    if not system.LINUX:
+        return sum(map(_private_elsewhere, pids))
+    status = "".join(read_text(f"/proc/{pid}/status") for pid in pids)
+    anonymous, shared = (_sum_of(name, status) for name in ("RssAnon", "RssShmem"))
+    if limit is None or anonymous + shared <= limit or (len(pids) == 1 and not shared):
+        return anonymous + shared
+    return sum(map(_own_share, pids))
+
+
+def _sum_of(name: str, text: str) -> int:
+    return sum(map(int, re.findall(rf"^{name}:\s*(\d+) kB", text, re.MULTILINE))) << 10
+
+
+def _own_share(pid: int) -> int:
+    """A private mapping of a file on tmpfs is in `RssShmem` too, but is only read."""
+    mappings = re.split(r"^[0-9a-f]+-[0-9a-f]+ ", read_text(f"/proc/{pid}/smaps"), flags=re.M)
+    if len(mappings) == 1:  # it is closed to us, or gone
+        return private_bytes([pid], None)
+    size_bytes = 0
+    for mapping in mappings[1:]:
+        share = _sum_of("Pss", mapping)
+        in_memory = mapping[3] == "s" and _MEMORY_FILE.search(mapping.partition("\n")[0])
+        size_bytes += share if in_memory else min(share, _sum_of("Anonymous", mapping))
+    return size_bytes
+
+
+def _private_elsewhere(pid: int) -> int:
     import psutil
 
-    sizes = {}
-    for pid in pids:
-        with suppress(psutil.Error):
-            sizes[pid] = int(psutil.Process(pid).memory_info().rss)
-    if system.LINUX and limit is not None and len(sizes) > 1 and sum(sizes.values()) > limit:
-        for pid in sizes:
-            with suppress(psutil.AccessDenied):
-                try:
-                    sizes[pid] = psutil.Process(pid).memory_full_info().pss
-                except psutil.NoSuchProcess:
-                    sizes[pid] = 0
-    return sum(sizes.values())
+    with suppress(psutil.Error):
+        return int(psutil.Process(pid).memory_info().rss)
+    return 0
 
 
 class PeakMemory:

@@ -32,9 +32,7 @@ class Seasonal(dt.tzinfo):
 @pytest.mark.parametrize(
     ("value", "named"),
     [
-        (collections.OrderedDict(), "collections.OrderedDict"),
-        (collections.Counter(), "collections.Counter"),
-        (collections.deque(), "collections.deque"),
+        (collections.ChainMap(), "collections.ChainMap"),
         (Text("a"), "Text"),
         ({Text("a"): 1}, "Text"),
         (Holder, "type"),

@@ -171,7 +171,7 @@ class _ProcessWorker:
         if self._reaper.returncode is not None:
             return 0
         pids = process_tree.descendants_of(self._reaper.pid)
-        size_bytes = process_tree.resident_bytes(pids, limit)
+        size_bytes = process_tree.private_bytes(pids, limit)
         if len(pids) == 1 or (limit is not None and size_bytes > limit):  # no page counted twice
             self._peak_bytes = max(self._peak_bytes, size_bytes)
         return size_bytes

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from localworld import codec
+from localworld.codec import handles
 from localworld.codec.failures import capture
 from localworld.codec.typecheck.arguments import spread
 from localworld.errors import AppError, FatalError, RetryableError, Unavailable
@@ -44,12 +45,14 @@ def enter(
     attempt = in_step.Attempt(message["task"], info, run, client, files, values)
     decimal.setcontext(decimal.getcontext().copy())  # a copied context shares this mutable one
     current_run_info.set(run)
+    handles.step_values.set(values)
     in_step.current_attempt.set(attempt)
     return attempt, partial(step.fn, *args, **kwargs)
 
 
 def leave(attempt: in_step.Attempt) -> None:
     in_step.running.pop(id(attempt), None)
+    handles.remove_copies(attempt.values)
     while attempt.undo:
         with suppress(OSError, ValueError):  # the step's own call was refused too
             attempt.undo.popitem()[1]()

@@ -1,8 +1,10 @@
 """Measures what one attempt costs in a worker process."""
 
+import os
 import resource
 import time
 
+from localworld.blobs import mapping
 from localworld.model.events import Usage
 from localworld.system import process_tree
 
@@ -15,6 +17,7 @@ class ProcessMeter:
 
     def start(self) -> None:
         self._peak.reset()
+        mapping.reset_mapped_bytes()
         self._cpu_seconds, self._largest_child_bytes = self.spent()
         self._started = time.perf_counter()
 
@@ -25,6 +28,9 @@ class ProcessMeter:
         peak_bytes = own.ru_maxrss * process_tree.MAXRSS_UNIT_BYTES
         if child_bytes > self._largest_child_bytes:  # else it is an earlier step's figure
             peak_bytes = max(peak_bytes, child_bytes)
+        if mapped_bytes := mapping.mapped_bytes():  # reading a blob is no use of memory
+            private_bytes = process_tree.private_bytes([os.getpid()], None)
+            peak_bytes = max(peak_bytes - mapped_bytes, min(peak_bytes, private_bytes))
         return {
             "wall_seconds": round(wall_seconds, 6),
             "cpu_seconds": round(cpu_seconds - self._cpu_seconds, 6),
