@@ -105,6 +105,24 @@ def token(help: str) -> Callable[[F], F]:
     return option("--token", metavar="TOKEN", callback=checked(check_token), help=help)
 
 
+def _output_path(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
+    """Checked now, so that a mistake does not show only after a long run."""
+    if path is None or path == "-":
+        return path
+    if not path:
+        raise click.BadParameter("it must not be empty")
+    path = os.path.expanduser(path)
+    if not os.path.isdir(folder := os.path.dirname(path) or os.curdir):
+        raise click.BadParameter(f"there is no folder {folder!r}")
+    return path
+
+
+output = option(
+    "--output",
+    metavar="PATH",
+    callback=_output_path,
+    help="Save the result in its natural format: as this file, in this folder, or - for stdout.",
+)
 as_json = option("--json", "as_json", is_flag=True, help="Print JSON.")
 # Lets a script pass --json to every command.
 always_json = option("--json", is_flag=True, expose_value=False, help="The result is always JSON.")

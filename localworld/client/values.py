@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, Self, cast
 
-from localworld.blobs.envelope import envelope_of, has_envelope
+from localworld.blobs.envelope import Blob, envelope_of, has_envelope
 from localworld.blobs.store import PROCESS, BlobStore, BlobWriter, new_pin
 from localworld.codec import ValueContext, encode
 from localworld.errors import LocalWorldError, Unavailable
@@ -76,6 +76,7 @@ class Sending:
         self._values = values
         self._allow_pickle = allow_pickle and values.allow_pickle and values.sends_pickles
         self._ended = False
+        self.in_doubt = False  # the request got no answer, and may yet be committed
         self.pin: str | None = None  # once there is a blob
 
     @cached_property
@@ -93,6 +94,12 @@ class Sending:
             if self._ended:  # the caller was cancelled, and left this thread behind
                 self.release()
 
+    def keep(self, blobs: list[Blob]) -> None:
+        """Pin blobs that are in the store already. A missing one raises `CorruptRecord`."""
+        with _WriterOnDemand(self) as writer:
+            for blob in blobs:
+                writer.keep(blob)
+
     def open_writer(self, stack: ExitStack) -> BlobWriter:
         store = self.context.store
         self.pin = self.pin or new_pin(PROCESS)
@@ -108,7 +115,7 @@ class Sending:
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
         self._ended = True
         refused = isinstance(error, LocalWorldError) and not isinstance(error, Unavailable)
-        if error is None or refused:
+        if (error is None or refused) and not self.in_doubt:
             self.release()
         elif self.pin:
             timer = threading.Timer(_IN_DOUBT_SECONDS, self.release)

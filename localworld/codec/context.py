@@ -1,7 +1,7 @@
 """Where the large parts of a value go and come from, and whether pickles are allowed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ from localworld.blobs.envelope import Blob, Envelope
 from localworld.blobs.store import LEAST_BYTES, PROCESS, BlobStore, BlobWriter, new_pin
 from localworld.codec.scalars import read_base64, write_base64
 from localworld.codec.tags import Node, part
-from localworld.errors import UndecodableValue
+from localworld.errors import CorruptRecord, Unavailable, UndecodableValue
 
 
 @dataclass(eq=False)
@@ -56,7 +56,8 @@ class Writing:
     def blob(self, data: memoryview) -> Node:
         self.context.pinned = True
         if found := mapping.unchanged_blob(data):
-            return self.kept(*found)
+            with suppress(CorruptRecord, Unavailable):  # its run or its World may be gone
+                return self.kept(*found)
         return self._note(self.writer.put(data), self.loaded)
 
     def stream(self, chunks: Any, *, referenced: bool = False) -> Node:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any
@@ -18,7 +19,9 @@ from localworld.codec.tags import TAG, Node, brief, part, read
 MOST_EXPANDED_BYTES = 64 << 20
 
 
-def to_plain(payload: bytes, store: BlobStore | None = None) -> Any:
+def to_plain(
+    payload: bytes, store: BlobStore | None = None, on_summary: Callable[[], object] = bool
+) -> Any:
     """Data that `json.dumps` turns into strict JSON. Types are lost, and no pickle is loaded.
 
     A summary stands for an object, and for any blob if there is no `store` or the blobs are large.
@@ -26,12 +29,13 @@ def to_plain(payload: bytes, store: BlobStore | None = None) -> Any:
     envelope, value = unwrap(payload)
     expands = store is not None and sum(envelope.loaded.values()) <= MOST_EXPANDED_BYTES
     context = ValueContext(store, allow_pickle=False) if store and expands else None
-    return read(value, Plain(Reading(context, envelope)).walk)
+    return read(value, Plain(Reading(context, envelope), on_summary).walk)
 
 
 @dataclass
 class Plain:
     _reading: Reading
+    _on_summary: Callable[[], object] = bool
 
     def walk(self, node: Any) -> Any:
         if type(node) is list:
@@ -46,8 +50,10 @@ class Plain:
     def _tagged(self, tag: str, node: Node) -> Any:
         walk, reading = self.walk, self._reading
         if "summary" in node:
+            self._on_summary()
             return {"type": part(node, "type", str), **part(node, "summary", dict)}
         if "blob" in node and reading.context is None:
+            self._on_summary()
             about = {name: walk(node[name]) for name in ("shape", "dtype") if name in node}
             return {"type": tag, "bytes": part(node, "size", int), **about}
         if tag == "json":

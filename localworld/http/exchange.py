@@ -18,7 +18,7 @@ T = TypeVar("T")
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 BUSY_HEADERS = {"retry-after": "5", "connection": "close"}
 SILENCE_SECONDS = 30.0
-_INLINE_BYTES = 1 << 16
+_INLINE_BYTES = 1 << 14  # too little to become a blob
 
 
 class Refusal(Exception):
@@ -40,6 +40,11 @@ def refusal(
 
 def wrong_method(allowed: str) -> Refusal:
     return Refusal(InvalidInput(f"the HTTP method must be {allowed}"), 405, {"allow": allowed})
+
+
+def silent_caller() -> Refusal:
+    error = InvalidInput(f"no more of the request's body came for {SILENCE_SECONDS:g} s")
+    return Refusal(error, 408, {"connection": "close"})
 
 
 class Endpoint:
@@ -80,8 +85,7 @@ async def read_body(request: Request, limit_bytes: int) -> bytes:
                     raise too_large
                 silence.reschedule(loop.time() + SILENCE_SECONDS)
     except TimeoutError:
-        error = InvalidInput(f"no more of the request's body came for {SILENCE_SECONDS:g} s")
-        raise Refusal(error, 408, {"connection": "close"}) from None
+        raise silent_caller() from None
     return bytes(body)
 
 
@@ -103,6 +107,8 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
         watching.cancel()
 
 
-async def convert(size_bytes: int, conversion: Callable[[], T]) -> T:
+async def convert(size_bytes: int, conversion: Callable[[], T], *, has_blobs: bool = False) -> T:
     """Large data is converted on a thread, so that other callers are served meanwhile."""
-    return conversion() if size_bytes < _INLINE_BYTES else await asyncio.to_thread(conversion)
+    if size_bytes < _INLINE_BYTES and not has_blobs:
+        return conversion()
+    return await asyncio.to_thread(conversion)

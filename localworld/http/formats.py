@@ -11,10 +11,13 @@ from typing import Any, NoReturn
 
 import orjson
 
+from localworld.blobs.store import BlobStore
 from localworld.client.transports.http import FRAME_TYPE
-from localworld.codec import MAX_BYTES, MAX_DEPTH, encode, to_plain
+from localworld.client.values import Sending, Values
+from localworld.codec import MAX_DEPTH, to_plain
 from localworld.codec.tags import MARKER
 from localworld.errors import InvalidInput, TooLarge, UndecodableValue
+from localworld.http.outside_values import admit
 from localworld.ipc import frames
 from localworld.ipc.frames import Message
 
@@ -44,7 +47,7 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
 
 
-def _read_json(body: bytes) -> Call:
+def _read_json(body: bytes, sending: Sending) -> Call:
     try:
         # Unlike orjson, json keeps integers of any size.
         message = json.loads(body.decode(), parse_constant=_refuse_constant)
@@ -53,16 +56,16 @@ def _read_json(body: bytes) -> Call:
     except ValueError as error:
         raise InvalidInput(f"the request is not valid JSON: {error}") from None
     method, input = _call(message)
-    _encode_payloads(input)
+    _encode_payloads(input, sending)
     for name, items in input.items():
         if type(items) is list:
             if len(items) > _MAX_LIST_ITEMS:
                 raise TooLarge(f"{name[:100]} has more than {_MAX_LIST_ITEMS:,} items")
             if name in PAYLOAD_LIST_FIELDS:
-                items[:] = [encode(item, f"{name}[{n}]") for n, item in enumerate(items)]
+                items[:] = [sending.encode(item, f"{name}[{n}]") for n, item in enumerate(items)]
             for item in items:
                 if type(item) is dict:  # one of a batch
-                    _encode_payloads(item)
+                    _encode_payloads(item, sending)
     try:
         orjson.dumps([method, input], default=len)  # what the socket and storage can carry
     except TypeError as error:
@@ -70,10 +73,10 @@ def _read_json(body: bytes) -> Call:
     return method, input
 
 
-def _encode_payloads(fields: Message) -> None:
+def _encode_payloads(fields: Message, sending: Sending) -> None:
     for name in fields.keys() & PAYLOAD_FIELDS:
         value = _webhook_request(fields[name]) if name == "request" else fields[name]
-        fields[name] = encode(value, name, wrapped=name in ("args", "kwargs"))
+        fields[name] = sending.encode(value, name, wrapped=name in ("args", "kwargs"))
 
 
 def _webhook_request(given: Any) -> Message:
@@ -86,21 +89,29 @@ def _webhook_request(given: Any) -> Message:
     raise InvalidInput("request needs the strings method, url and body, and pairs as headers")
 
 
-def plain_json(payload: bytes) -> bytes:
+def _plain_json(payload: bytes, store: BlobStore | None, on_summary: Callable[[], object]) -> bytes:
+    if MARKER not in payload:
+        return payload
     try:
-        return json.dumps(to_plain(payload)).encode() if MARKER in payload else payload
+        return json.dumps(to_plain(payload, store, on_summary)).encode()
     except UndecodableValue:  # such as an array, where NumPy is not installed
+        on_summary()
         return payload
 
 
-def _write_json(output: Any) -> bytes:
-    def in_place(payload: bytes) -> orjson.Fragment:
-        return orjson.Fragment(plain_json(payload))
+def _write_json(output: Any, values: Values) -> bytes:
+    payloads = payloads_in(output)
+    store, beside = values.store_for(*payloads), dict[str, bool]()
+    # Made first, since orjson would hide the error of a blob that is damaged.
+    plain = {p: _plain_json(p, store, lambda: beside.update(summarized=True)) for p in payloads}
+    return orjson.dumps(
+        {"output": output, **beside},
+        default=lambda payload: orjson.Fragment(plain[payload]),
+        option=orjson.OPT_APPEND_NEWLINE,
+    )
 
-    return orjson.dumps({"output": output}, default=in_place, option=orjson.OPT_APPEND_NEWLINE)
 
-
-def _read_frame(body: bytes) -> Call:
+def _read_frame(body: bytes, sending: Sending) -> Call:
     parser = frames.Parser(frames.REQUEST)
     payloads: list[bytes] = []
     try:
@@ -109,7 +120,7 @@ def _read_frame(body: bytes) -> Call:
             raise ValueError("its sizes do not add up")
         orjson.dumps(messages, default=payloads.append)
         for payload in payloads:
-            _check(payload)
+            admit(payload, sending)
     except InvalidInput:
         raise
     except frames.BadFrame as error:
@@ -121,26 +132,19 @@ def _read_frame(body: bytes) -> Call:
     return _call(messages[0])
 
 
-def _check(payload: bytes) -> None:
-    """Check a payload's size and JSON here, where a large one does not hold up the coordinator."""
-    if len(payload) > MAX_BYTES:
-        raise TooLarge(f"a value is over the limit of {MAX_BYTES >> 20} MiB")
-    orjson.dumps(orjson.loads(payload))
-
-
-def _write_frame(output: Any) -> bytes:
+def _write_frame(output: Any, _: Values) -> bytes:
     return b"".join(frames.pack({"output": output}))
 
 
-def payload_bytes(node: Any) -> int:
-    if type(node) is bytes:
-        return len(node)
-    if type(node) is dict or type(node) is list:
-        return sum(map(payload_bytes, node.values() if type(node) is dict else node))
-    return 0
+def payloads_in(output: Any) -> list[bytes]:
+    payloads: list[bytes] = []
+    orjson.dumps(output, default=payloads.append)
+    return payloads
 
 
-BY_MEDIA_TYPE: dict[str, tuple[Callable[[bytes], Call], Callable[[Any], bytes]]] = {
+BY_MEDIA_TYPE: dict[
+    str, tuple[Callable[[bytes, Sending], Call], Callable[[Any, Values], bytes]]
+] = {
     "application/json": (_read_json, _write_json),
     FRAME_TYPE: (_read_frame, _write_frame),
 }

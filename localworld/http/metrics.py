@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from localworld.client.transports.interface import PATIENCE_SECONDS
+from localworld.errors import LocalWorldError
 from localworld.http.exchange import HEADERS
 from localworld.http.procedures import Procedures
 from localworld.ipc.frames import Message
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_USAGE_PATIENCE_SECONDS = 2.0
 _STEP_EVENTS = ("started", "completed", "failed", "cancelled", "interrupted")
 _CRASHES = ("died", "timeout", "memory")
 _ROLES = ("workflow", "step", "io")
@@ -29,6 +32,9 @@ class Metrics(Procedures):
     async def answer(self, request: Request) -> Response:
         self._authorize(request)
         found = await self._transport.call("world.metrics", {}, PATIENCE_SECONDS)
+        with suppress(LocalWorldError):  # the other figures matter most when storage fails
+            usage = await self._transport.call("blobs.usage", {}, _USAGE_PATIENCE_SECONDS)
+            found = found | {"blobs": usage}
         return Response(await asyncio.to_thread(exposition, found), 200, HEADERS, _MEDIA_TYPE)
 
 
@@ -96,12 +102,14 @@ def _gauges(found: Message) -> Iterator["Metric"]:
         help = f"Resident memory of {which}, with child processes."
         yield _family("gauge", name, help, "role", {(k,): combine(v) for k, v in sizes.items()})
 
-    disk = found["disk"] or {}
+    disk, blobs = found["disk"] or {}, found.get("blobs", {})
     for name, help, value in (
         ("queue_lag_seconds", "How long the next in line has waited.", found["queue_lag_seconds"]),
         ("checkpoint_backlog_bytes", "The journal's size.", found["checkpoint_backlog_bytes"]),
         ("disk_free_bytes", "Free space where the World is.", disk.get("free_bytes")),
         ("disk_size_bytes", "The size of that file system.", disk.get("total_bytes")),
+        ("blobs", "How many blobs are stored.", blobs.get("count")),
+        ("blob_bytes", "Their total size.", blobs.get("bytes")),
         ("start_time_seconds", "When the coordinator started.", found["started_at"]),
     ):
         yield _family("gauge", name, help, "", {(): value})

@@ -6,12 +6,17 @@ import hmac
 from starlette.requests import Request
 from starlette.responses import Response
 
+from localworld.blobs.envelope import has_envelope
+from localworld.client import operations
+from localworld.client.async_driver import perform
 from localworld.client.transports.http import check_token
 from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
+from localworld.client.values import Sending
 from localworld.codec import MAX_BYTES
-from localworld.errors import InvalidInput, Unauthorized
-from localworld.http import exchange, formats
+from localworld.errors import InvalidInput, Refused, Unauthorized
+from localworld.http import blob_transfers, downloads, exchange, formats
 from localworld.ipc.frames import Message
+from localworld.model.records import RunStatus
 
 MAX_BODY_BYTES = MAX_BYTES + (1 << 20)
 _LONGEST_POLL_SECONDS = 3600
@@ -29,16 +34,36 @@ class Procedures(exchange.Endpoint):
 
     async def answer(self, request: Request) -> Response:
         self._authorize(request)
+        query, values = request.query_params, self._transport.values
+        if "blob" in query or "pin" in query:
+            return await blob_transfers.answer(request, values)
+        if "result" in query and request.method == "GET":
+            return await self._result(query["result"])
         if request.method != "POST":
             raise exchange.wrong_method("POST")
         media_type = _media_type(request)
         read, write = formats.BY_MEDIA_TYPE[media_type]
         body = await exchange.read_body(request, MAX_BODY_BYTES)
-        method, input = await exchange.convert(len(body), lambda: read(body))
-        call = self._transport.call(method, input, _patience(input))
-        output = await exchange.while_connected(request, call)
-        reply = await exchange.convert(formats.payload_bytes(output), lambda: write(output))
+        async with Sending(values, allow_pickle=False) as sending:
+            method, input = await exchange.convert(
+                len(body), lambda: read(body, sending), has_blobs=b'"blobs"' in body
+            )
+            if method == "blobs.location":
+                raise Refused("blobs.location is only for clients with direct access to the store")
+            call = self._transport.call(method, input, _patience(input))
+            output = await exchange.while_connected(request, call)
+        payloads = formats.payloads_in(output)
+        size, has_blobs = sum(map(len, payloads)), any(map(has_envelope, payloads))
+        reply = await exchange.convert(size, lambda: write(output, values), has_blobs=has_blobs)
         return Response(reply, 200, exchange.HEADERS, media_type)
+
+    async def _result(self, run_id: str) -> Response:
+        last = await perform(self._transport, operations.latest(run_id))
+        if last["status"] != RunStatus.COMPLETED:
+            raise Refused(f"run {last['id']} is {last['status']}, so it has no result")
+        run = await perform(self._transport, operations.wait(last["id"], 0, reconnects=False))
+        values = self._transport.values
+        return await downloads.exported(values, run["output"], "result", exchange.HEADERS)
 
     def _authorize(self, request: Request) -> None:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")

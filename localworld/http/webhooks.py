@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -9,8 +10,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from localworld import errors
+from localworld.blobs.envelope import has_envelope
 from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
-from localworld.codec import decode, encode
+from localworld.client.values import Sending
+from localworld.codec import ValueContext, decode
 from localworld.http import exchange
 from localworld.http.ui.access import without_sessions
 from localworld.ipc.frames import Message
@@ -73,9 +76,10 @@ class Webhooks(exchange.Endpoint):
         # With a key, the transport may send the request again after a reconnect.
         key = check_name("Idempotency-Key", request.headers.get("idempotency-key") or new_id("key"))
         delivery = {"token": token, "method": method, "key": key}
-        accepted = await self._transport.call(
-            "webhooks.deliver", delivery | {"request": await _payload(request)}
-        )
+        async with Sending(self._transport.values, allow_pickle=False) as sending:
+            accepted = await self._transport.call(
+                "webhooks.deliver", delivery | {"request": await _payload(request, sending)}
+            )
         if accepted.get("allow"):
             raise exchange.wrong_method(accepted["allow"])
         reply = accepted["response"]
@@ -83,7 +87,14 @@ class Webhooks(exchange.Endpoint):
             reply = await exchange.while_connected(request, self._manual_reply(accepted))
         if reply is None:
             return Response(status_code=202, headers=_REPLY_HEADERS)
-        return _response(await exchange.convert(len(reply), lambda: decode(reply)))
+        decoding = partial(self._decode, reply)
+        return _response(
+            await exchange.convert(len(reply), decoding, has_blobs=has_envelope(reply))
+        )
+
+    def _decode(self, reply: bytes) -> Any:
+        store = self._transport.values.store_for(reply)
+        return decode(reply, ValueContext(store, allow_pickle=False) if store else None)
 
     async def _manual_reply(self, accepted: Message) -> bytes:
         wait = self._reply_seconds
@@ -112,14 +123,14 @@ def _token(request: Request) -> str:
         raise errors.HookNotFound from None
 
 
-async def _payload(request: Request) -> bytes:
+async def _payload(request: Request, sending: Sending) -> bytes:
     body, scope = await exchange.read_body(request, MAX_BODY_BYTES), request.scope
     url = f"{scope['scheme']}://{request.headers.get('host', '')}{quote(scope['path'])}"
     if query := scope["query_string"].decode("latin-1"):
         url += f"?{query}"
     headers = without_sessions(request.headers.items())
     fields = {"method": request.method, "url": url, "headers": headers, "body": body}
-    return await exchange.convert(len(body), lambda: encode(fields, "the request"))
+    return await exchange.convert(len(body), lambda: sending.encode(fields, "the request"))
 
 
 def _response(reply: Any) -> Response:

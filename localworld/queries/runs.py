@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from localworld.backends.interface import Backend, RunFilter
+from localworld.blobs.envelope import envelope_of
+from localworld.codec.plain import MOST_EXPANDED_BYTES
 from localworld.errors import InvalidInput, NotFound, RunNotFound
 from localworld.ipc.frames import Message
 from localworld.model.events import Event
@@ -16,6 +18,12 @@ T = TypeVar("T")
 
 _PAGE_BYTES = 16 << 20
 _EVENTS_SEARCHED_PER_PAGE = 2000
+
+
+def weight(payload: bytes) -> int:
+    """Its bytes, with those of the blobs that a reply in plain JSON writes out."""
+    loaded = sum(envelope_of(payload).loaded.values())
+    return len(payload) + (loaded if loaded <= MOST_EXPANDED_BYTES else 0)
 
 
 def page(
@@ -30,7 +38,7 @@ def page(
             cursor = fetch(len(items))[1]
             break
         items.append(show(record))
-        size += sum(len(value) for value in items[-1].values() if type(value) is bytes)
+        size += sum(weight(value) for value in items[-1].values() if type(value) is bytes)
     return {"items": items, "cursor": None if cursor is None else str(cursor)}
 
 

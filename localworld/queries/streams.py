@@ -10,7 +10,7 @@ from localworld.ipc.frames import Message
 from localworld.model.names import check_name
 from localworld.model.records import Chunk, Run, Stream
 from localworld.queries.router import Limit, Order, Patience, operation
-from localworld.queries.runs import find_run
+from localworld.queries.runs import find_run, weight
 
 PAGE_BYTES = 4 << 20  # a page ends with the chunk that passes this
 Index = Annotated[int, Field(gt=-(10**10), lt=10**10)]
@@ -63,7 +63,7 @@ class StreamReads:
         size = 0
         for index in range(first, min(stream.count, first + limit)):
             items.append(self._chunk(stream, index))
-            size += len(items[-1]["payload"])
+            size += weight(items[-1]["payload"])
             if size >= PAGE_BYTES:
                 break
         after = first + len(items)

@@ -6,7 +6,9 @@ from typing import IO, Any
 
 import click
 
+from localworld.blobs.envelope import envelope_of
 from localworld.blobs.scratch import scratch_store
+from localworld.blobs.store import PROCESS, BlobStore, new_pin
 from localworld.cli import connect, options
 from localworld.cli.output import terminal
 from localworld.ipc import frames
@@ -30,8 +32,10 @@ def check(app: str, as_json: bool, **where: Any) -> None:
         with connect.reading(**where) as transport:
             for part in histories(transport.call, {"status": _LIVE}):
                 copy.writelines(frames.pack(part))
-        with CheckerProcess(app, scratch_store()) as checker:
-            for part in _read_back(copy):
+            store = transport.values.reading().store
+        by_url = bool(where["url"])
+        with CheckerProcess(app, scratch_store() if by_url else store) as checker:
+            for part in _with_blobs(_read_back(copy), store) if by_url else _read_back(copy):
                 checked += part["last"]
                 if reason := checker.problem(part):
                     run = part["run"]
@@ -49,6 +53,19 @@ def _read_back(copy: IO[bytes]) -> Iterator[Message]:
     parser = frames.Parser()
     while data := copy.read(frames.READ_BYTES):
         yield from parser.feed(data)
+
+
+def _with_blobs(parts: Iterator[Message], source: BlobStore) -> Iterator[Message]:
+    """The scratch store has each run's blobs for as long as that run is being checked."""
+    copies, pin = scratch_store(), new_pin(PROCESS)
+    for part in parts:
+        with copies.writer(pin) as writer:
+            for event in part["events"]:
+                for blob in envelope_of(event["payload"]).blobs:
+                    writer.keep(blob, source)
+        yield part
+        if part["last"]:
+            copies.clear()
 
 
 def _print(checked: int, stalls: list[Message]) -> None:

@@ -7,6 +7,7 @@ import click
 
 from localworld.cli import connect, options
 from localworld.cli.output import terminal
+from localworld.cli.output.values import plain_or_summary
 from localworld.client import operations
 from localworld.client.details import EventDetails, RunDetails, event_details, run_details
 from localworld.client.driver import iterate, perform
@@ -70,9 +71,10 @@ def events(run_id: str, as_json: bool, **where: Any) -> None:
     listing = operations.everything("events.list", {"run_id": run_id, "payloads": as_json})
     with connect.reading(**where) as transport:
         found = perform(transport, listing)
+        store = transport.values.store_for(*(event["payload"] for event in found))
     details = [event_details(event) for event in found]
     if as_json:
-        values = ({"value": terminal.plain(event["payload"])} for event in found)
+        values = ({"value": plain_or_summary(event["payload"], store)} for event in found)
         terminal.print_json([terminal.public(e) | v for e, v in zip(details, values, strict=True)])
         return
     names = {event.subject: event.data["name"] for event in details if event.type == "step_created"}

@@ -6,9 +6,11 @@ from typing import Any
 
 import click
 
+from localworld.blobs.store import BlobStore
 from localworld.cli import connect, options
 from localworld.cli.output import attempts, relations, step_tables, terminal, waiting
 from localworld.cli.output.terminal import clip, elapsed, local_time
+from localworld.cli.output.values import plain_or_summary
 from localworld.client import operations
 from localworld.client.details import RunDetails, run_details, step_details
 from localworld.client.driver import perform
@@ -33,6 +35,7 @@ def show(run_id: str, as_json: bool, **where: Any) -> None:
         stored = perform(transport, operations.get(run_id, payloads=True))
         tried = attempts.fetch(transport, stored, steps if as_json else step_tables.listed(steps))
         related = relations.fetch(transport, stored)
+        store = transport.values.store_for(stored["input"], stored["output"])
         served = transport.reconnects
         running = turn = None
         if served and stored["ended_at"] is None and stored["status"] != RunStatus.STALLED:
@@ -40,11 +43,11 @@ def show(run_id: str, as_json: bool, **where: Any) -> None:
             turn = waiting.of_run(transport, stored)
     run = run_details(stored)
     if as_json:
-        values = {name: terminal.plain(stored[name]) for name in ("input", "output")}
+        values = {name: plain_or_summary(stored[name], store) for name in ("input", "output")}
         detailed = [terminal.public(step_details(s)) | {"attempts": tried[s["id"]]} for s in steps]
         terminal.print_json(terminal.public(run) | values | {"steps": detailed} | related)
         return
-    for label, text in _facts(run, stored, turn):
+    for label, text in _facts(run, stored, turn, store):
         if text:
             text = printable(text, indent=" " * _LABEL_WIDTH)
             if label == "Status":
@@ -57,7 +60,9 @@ def show(run_id: str, as_json: bool, **where: Any) -> None:
         terminal.note("\nNo coordinator is serving, so this run is not advancing.")
 
 
-def _facts(run: RunDetails, stored: Message, turn: str | None) -> Iterator[tuple[str, str | None]]:
+def _facts(
+    run: RunDetails, stored: Message, turn: str | None, store: BlobStore | None
+) -> Iterator[tuple[str, str | None]]:
     live = run.ended_at is None
     yield "Run", run.id
     yield "Workflow", run.workflow
@@ -78,16 +83,16 @@ def _facts(run: RunDetails, stored: Message, turn: str | None) -> Iterator[tuple
     yield "Retry of", run.retry_of
     yield "Retried as", run.retried_as
     yield "Goes on as", run.continued_as
-    yield "Input", _value(stored["input"])
+    yield "Input", _value(stored["input"], store)
     if run.status is RunStatus.COMPLETED and run.continued_as is None:
-        yield "Result", _value(stored["output"])
+        yield "Result", _value(stored["output"], store)
     if run.error:
         headline = f"{run.error.type_name}: {run.error.message}"
         yield "Error", f"{headline}\n{terminal.tracebacks(stored['error'])}".rstrip()
 
 
-def _value(payload: bytes | None) -> str:
-    text = terminal.to_json(terminal.plain(payload))
+def _value(payload: bytes | None, store: BlobStore | None) -> str:
+    text = terminal.to_json(plain_or_summary(payload, store))
     if len(text) <= _VALUE_CHARACTERS:
         return text
     return f"{clip(text, _VALUE_CHARACTERS)} ({len(text):,} characters; --json has them all)"

@@ -15,7 +15,9 @@ from localworld.cli import connect, existing_run, options
 from localworld.cli.arguments import WithArguments, parse_arguments
 from localworld.cli.output.logs import log_to_stderr
 from localworld.cli.output.outcome import await_output, print_started
-from localworld.cli.output.terminal import note, plain, print_json
+from localworld.cli.output.saving import save_result
+from localworld.cli.output.terminal import note
+from localworld.cli.output.values import print_result
 from localworld.cli.signals import interrupt_once, on_stop
 from localworld.client import operations
 from localworld.client.driver import perform
@@ -62,6 +64,7 @@ def start(
     "--from-start", is_flag=True, help="Run it all again, whatever the ID has done before."
 )
 @options.workers
+@options.output
 @options.always_json
 @options.directory
 def call(
@@ -72,6 +75,7 @@ def call(
     id: str | None,
     from_start: bool,
     workers: int | None,
+    output: str | None,
     **where: Any,
 ) -> None:
     """Run one workflow of APP, and print its result as JSON.
@@ -81,10 +85,10 @@ def call(
     run_id = new_id("wrun") if id is None else check_name("a run ID", id)
     config = Config(workers=workers, **where)
     log_to_stderr(level=logging.WARNING, time_format="%H:%M:%S")
-    parsed = output = current = None
+    parsed = payload = store = current = None
     try:
         on_stop(interrupt_once)
-        while output is None:
+        while payload is None:
             with connect.coordinator_or(lambda: _own_world(config, app), **where) as transport:
                 # Once only: a file may have changed since, or be a pipe.
                 parsed = parsed or _arguments(transport, workflow, args, kwargs)
@@ -99,7 +103,8 @@ def call(
                         current = existing_run.start_over(transport, run_id, cancel=True)
                     elif current is None:
                         current = existing_run.revive(transport, run_id)
-                    output = await_output(transport, current, outage_seconds=_TAKE_OVER_SECONDS)
+                    ended = await_output(transport, current, outage_seconds=_TAKE_OVER_SECONDS)
+                    store, payload = transport.values.reading().store, ended
                 except Unavailable:
                     if not transport.reconnects or connect.serving(**where):
                         raise
@@ -110,7 +115,10 @@ def call(
         command = _command_line(["--id", run_id] if id is None else [], without=done)
         click.echo(f"\nInterrupted. To resume the run:\n  {command}", err=True)
         sys.exit(1)
-    print_json(plain(output))
+    if output and store:
+        save_result(payload, store, output)
+    else:
+        print_result(payload, store, current or run_id)
 
 
 def _arguments(

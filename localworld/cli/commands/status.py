@@ -13,7 +13,7 @@ from localworld.client.store_location import locate_store
 from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.text import printable
-from localworld.units import show_duration
+from localworld.units import show_duration, show_size
 
 _PATIENCE_SECONDS = 5.0
 _MAX_FILES = 5
@@ -26,8 +26,10 @@ def status(as_json: bool, **where: Any) -> None:
     """Show the hosts, their workers and the queue. Exits 0 only when serving."""
     with connect.coordinator(**where) as transport:
         state = transport.call("world.status", {}, _PATIENCE_SECONDS)
-        state["schedules"] = []
+        state["schedules"], state["blobs"] = [], None
         if state["healthy"]:
+            with suppress(LocalWorldError):  # their store may be slow, or out of reach
+                state["blobs"] = transport.call("blobs.usage", {}, _PATIENCE_SECONDS)
             with suppress(LocalWorldError):  # the coordinator's log names a damaged one
                 listed = transport.call("schedules.list", {}, _PATIENCE_SECONDS)
                 state["schedules"] = [_dated(schedule) for schedule in listed["items"]]
@@ -72,6 +74,8 @@ def _print(state: Message, of_database: bool) -> None:
     else:
         click.echo(_headline(state))
     click.echo("Queue: " + ", ".join(f"{n:,} {kind}" for kind, n in state["queue"].items()))
+    if (blobs := state["blobs"]) and blobs["count"]:
+        click.echo(f"Blobs: {blobs['count']:,}, {show_size(blobs['bytes'])} in all")
     for host in [state] if hosts is None else hosts:
         click.echo()
         if hosts:

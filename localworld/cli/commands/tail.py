@@ -6,6 +6,7 @@ import click
 
 from localworld.cli import connect, options
 from localworld.cli.output import terminal
+from localworld.cli.output.values import plain
 from localworld.client.details import Chunk
 from localworld.client.driver import iterate
 from localworld.client.streams import StreamReader
@@ -75,7 +76,7 @@ def _note_empty(stream: str) -> None:
 
 
 def _print(chunk: Chunk, as_json: bool) -> None:
-    value = terminal.plain(chunk._payload)
+    value = plain(chunk._payload, chunk._context.store if chunk._context else None)
     if as_json:
         click.echo(terminal.to_json(terminal.public(chunk) | {"value": value}).encode())
     elif isinstance(value, str):

@@ -11,7 +11,8 @@ from functools import partial
 from localworld.cli import connect
 from localworld.cli.output import waiting
 from localworld.cli.output.progress import progress_bar
-from localworld.cli.output.terminal import note, plain, print_json, report
+from localworld.cli.output.terminal import note, report
+from localworld.cli.output.values import print_result
 from localworld.cli.signals import interrupt_once, on_stop
 from localworld.client import operations
 from localworld.client.driver import iterate, perform
@@ -115,7 +116,8 @@ def print_started(transport: Transport, run_id: str, *, wait: bool, as_json: boo
     if wait:
         on_stop(interrupt_once)
         try:
-            print_json(plain(await_output(transport, run_id)))
+            payload = await_output(transport, run_id)
+            print_result(payload, transport.values.store_for(payload), run_id)
         except KeyboardInterrupt:
             note(f"\nRun {run_id} goes on; `localworld result` waits for it again.")
             sys.exit(1)

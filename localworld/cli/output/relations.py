@@ -5,6 +5,7 @@ from collections.abc import Callable
 import click
 
 from localworld.cli.output import terminal
+from localworld.cli.output.values import plain_or_summary
 from localworld.client import operations
 from localworld.client.details import hook_details
 from localworld.client.driver import perform
@@ -44,8 +45,10 @@ def _wait(wait: Message, run: Message) -> Message:
 def _hook(transport: Transport, hook: Message) -> Message:
     status = "waiting" if hook["resumable"] else "closed"
     events = perform(transport, operations.untaken_payloads(hook, MAX_ROWS))
+    store = transport.values.store_for(*(each["payload"] for each in events))
     untaken = [
-        {"event": each["slot"], "payload": terminal.plain(each["payload"])} for each in events
+        {"event": each["slot"], "payload": plain_or_summary(each["payload"], store)}
+        for each in events
     ]
     return terminal.public(hook_details(hook)) | {"status": status, "untaken_payloads": untaken}
 

@@ -38,12 +38,6 @@ def tracebacks(failure: Failure) -> str:
     return text.lstrip()
 
 
-def plain(payload: bytes | None) -> Any:
-    from localworld.codec import to_plain  # which `status` does without
-
-    return None if payload is None else to_plain(payload)
-
-
 def public(details: Any) -> dict[str, Any]:
     """The fields of one of the client's dataclasses."""
     return {f.name: getattr(details, f.name) for f in fields(details) if f.name[0] != "_"}

@@ -25,8 +25,8 @@ from localworld.ipc.frames import Message
 if TYPE_CHECKING:
     import httpx
 
-MOST_COPIED_BYTES = 256 << 20  # of the copies that `path` has given out, apart from recent ones
-RECENT_SECONDS = 10.0  # in which its caller opens one
+MOST_COPIED_BYTES = 256 << 20  # of the downloads that are kept, apart from recent ones
+RECENT_SECONDS = 10.0  # in which the caller of `path` opens one
 _SLOWEST_BYTES_PER_SECOND = 5 << 20  # at which the server verifies or syncs before it answers
 
 _copies: dict[str, tuple[int, float]] = {}  # by path: the size and the last use, oldest first
@@ -95,8 +95,9 @@ class RemoteBlobStore(BlobStore):
             pass
 
     def load(self, blob: Blob) -> memoryview:
-        """The copy has no name, so its room is free again once the value is gone."""
-        with _spooled(self.chunks(blob)) as path:
+        if blob.size <= MOST_COPIED_BYTES:
+            return map_blob(self.path(blob), blob, self)
+        with _spooled(self.chunks(blob)) as path:  # its room is free again once the value is gone
             return map_blob(path, blob, self)
 
     def path(self, blob: Blob) -> str:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
-from localworld.errors import InvalidInput
+from localworld.client.values import Sending
+from localworld.errors import InvalidInput, Unavailable
+from localworld.http.exchange import convert
 from localworld.ipc.frames import Message
 
 
@@ -14,11 +16,21 @@ class PageRequest:
     query: dict[str, str]
     form: dict[str, str]
     refresh: bool  # the browser has the page already, and so the values that never change
+    sending: Sending
 
     async def call(self, method: str, /, **input: Any) -> Message:
         given = {name: value for name, value in input.items() if value is not None}
-        output: Message = await self.transport.call(method, given, PATIENCE_SECONDS)
+        try:
+            output: Message = await self.transport.call(method, given, PATIENCE_SECONDS)
+        except Unavailable:
+            self.sending.in_doubt = True  # a page shows the error, and so ends without one
+            raise
         return output
+
+    async def encode(self, value: object, what: str, *, wrapped: bool = False) -> bytes:
+        """A value from the form."""
+        size = sum(map(len, self.form.values()))
+        return await convert(size, lambda: self.sending.encode(value, what, wrapped=wrapped))
 
     def need(self, name: str) -> str:
         if not self.query.get(name):

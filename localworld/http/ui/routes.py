@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from localworld.client.transports.interface import AsyncTransport
+from localworld.client.values import Sending
 from localworld.errors import InvalidInput, LocalWorldError
 from localworld.http.exchange import Endpoint, convert, read_body
 from localworld.http.ui import runs, start, steps, values, workers
@@ -102,8 +103,10 @@ class _Page(_Guarded):
             return render("sign_in", 401, next=url(self._name, **query))
         method = "POST" if request.method == "POST" else "GET"
         form = await _form(request, _MAX_FORM_BYTES) if method == "POST" else {}
-        page_request = PageRequest(self._transport, query, form, "x-refresh" in request.headers)
-        return await _PAGES[self._name][method](page_request)
+        async with Sending(self._transport.values, allow_pickle=False) as sending:
+            refresh = "x-refresh" in request.headers
+            page_request = PageRequest(self._transport, query, form, refresh, sending)
+            return await _PAGES[self._name][method](page_request)
 
 
 class _SignIn(_Guarded):

@@ -7,7 +7,6 @@ from starlette.responses import Response
 
 from localworld.client import operations
 from localworld.client.async_driver import perform
-from localworld.codec import encode
 from localworld.codec.typed_text import json_or_text
 from localworld.errors import HookNotFound, InvalidInput, LocalWorldError
 from localworld.http.ui import timeline, values, workers
@@ -101,8 +100,8 @@ async def show(request: PageRequest, error: LocalWorldError | None = None) -> Re
         "run",
         error.status if error else 200,
         run=run,
-        input=values.preview(run.get("input")),
-        output=values.preview(run.get("output")) if completed else None,
+        input=await values.card(request, run.get("input")),
+        output=await values.card(request, run.get("output")) if completed else None,
         timeline=await timeline.read(request, run),
         statuses=timeline.STATUSES,
         running=await workers.steps_of(request, run["id"]) if live else [],
@@ -144,7 +143,7 @@ async def _perform(request: PageRequest, id: str) -> tuple[str, str]:
             if not hook["resumable"]:  # its token may be another hook's by now
                 raise HookNotFound(f"the hook {hook['token']!r} takes no more payloads")
             typed = form.get("payload", "").strip() or "null"
-            payload = encode(json_or_text(typed, "the payload"), "the payload")
+            payload = await request.encode(json_or_text(typed, "the payload"), "the payload")
             # The same for a second click or a reload, and another once the page is loaded anew.
             seen = form.get("seen") or new_id("key")
             key = hashlib.sha256(f"{hook['id']} {seen} ".encode() + payload).hexdigest()

@@ -8,7 +8,6 @@ from typing import Any
 
 from starlette.responses import Response
 
-from localworld.codec import encode
 from localworld.codec.typed_text import DECIMAL, as_text, json_or_text
 from localworld.errors import InvalidInput, LocalWorldError, RunExists, WorkflowNotFound
 from localworld.http.ui.page_request import PageRequest
@@ -59,8 +58,8 @@ async def submit(request: PageRequest) -> Response:
         run = await request.call(
             "runs.create",
             workflow=spec["name"],
-            args=encode(args, "the arguments", wrapped=True),
-            kwargs=encode(kwargs, "the arguments", wrapped=True),
+            args=await request.encode(args, "the arguments", wrapped=True),
+            kwargs=await request.encode(kwargs, "the arguments", wrapped=True),
             id=typed_id or run_id,
             attributes=_attributes(form.get("run_attributes", "")),
             delay=seconds("the delay", form.get("delay", "").strip() or 0),

@@ -58,8 +58,8 @@ async def show(request: PageRequest) -> Response:
     return render(
         "step",
         step=step,
-        input=values.preview(step.get("input")),
-        output=values.preview(step.get("output")),
+        input=await values.card(request, step.get("input")),
+        output=await values.card(request, step.get("output")),
         executions=await _executions(request, step),
         live=live,
     )

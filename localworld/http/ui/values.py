@@ -1,15 +1,20 @@
 """Users' values: as previews, as downloads, as streams, and as typed into a form."""
 
+import asyncio
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+import orjson
 from starlette.responses import Response
 
+from localworld.blobs.envelope import Blob, envelope_of, unwrap
+from localworld.client.values import Values
 from localworld.codec import to_plain
-from localworld.errors import InvalidInput, NotFound, UndecodableValue
-from localworld.http.exchange import convert
-from localworld.http.formats import plain_json
+from localworld.codec.plain import MOST_EXPANDED_BYTES
+from localworld.codec.tags import TAG
+from localworld.errors import CorruptRecord, InvalidInput, NotFound, UndecodableValue
+from localworld.http.downloads import exported
 from localworld.http.ui.page_request import PageRequest
 from localworld.http.ui.rendering import PAGE_HEADERS, render
 from localworld.ipc.frames import Message
@@ -25,21 +30,67 @@ class Preview:
     text: str
     size_bytes: int
     cut: bool
+    facts: dict[str, str] = field(default_factory=dict)  # of a value that is only summarized
+    summarized: bool = False  # it, or a part of it
 
 
 def preview(payload: bytes | None, *, one_line: bool = False) -> Preview | None:
-    """A large value is never decoded: its preview is the start of its stored form."""
+    """No blob is read, and a large payload is never decoded: its preview is its start."""
     if payload is None:
         return None
     limit = _CHUNK_CHARACTERS if one_line else _VALUE_CHARACTERS
-    text = payload[: 4 * limit + 4].decode(errors="ignore")
-    if len(payload) <= _LARGEST_DECODED_BYTES:
-        with suppress(UndecodableValue):  # such as an array, where NumPy is not installed
-            value = to_plain(payload)
+    text, size = payload[: 4 * limit + 4].decode(errors="ignore"), len(payload)
+    summaries: list[None] = []
+    facts: dict[str, str] = {}
+    with suppress(UndecodableValue):  # such as an array, where NumPy is not installed
+        size = sum(blob.size for blob in envelope_of(payload).blobs) or size
+        if len(payload) <= _LARGEST_DECODED_BYTES:
+            value = to_plain(payload, None, lambda: summaries.append(None))
             indent = None if one_line else 2
             bare = one_line and isinstance(value, str)
             text = value if bare else json.dumps(value, indent=indent, ensure_ascii=False)
-    return Preview(text[:limit], len(payload), len(text) > limit)
+            if summaries and not one_line and _is_summary(_tagged(payload), value):
+                text, facts = str(value.pop("preview", "")), _facts(value)
+    return Preview(text[:limit], size, len(text) > limit, facts, bool(summaries))
+
+
+def _tagged(payload: bytes) -> Message:
+    """The node of the whole value, if it has a tag."""
+    node = orjson.loads(unwrap(payload)[1])
+    return node if type(node) is dict and TAG in node else {}
+
+
+def _is_summary(node: Message, plain: object) -> bool:
+    return isinstance(plain, dict) and ("blob" in node or "summary" in node)
+
+
+def _facts(summary: Message) -> dict[str, str]:
+    def shown(name: str, fact: object) -> str:
+        parts = fact if isinstance(fact, list) else [fact]
+        return (" by " if name == "shape" else ", ").join(map(str, parts))[:_VALUE_CHARACTERS]
+
+    return {name: shown(name, fact) for name, fact in summary.items() if name != "bytes"}
+
+
+async def card(request: PageRequest, payload: bytes | None) -> Preview | None:
+    """As `preview`, with the start of a text or of JSON that is a blob."""
+    shown = preview(payload)
+    if payload and shown and shown.facts and shown.size_bytes <= MOST_EXPANDED_BYTES:
+        node = _tagged(payload)
+        hash = str(node.get("blob"))
+        if node[TAG] in ("json", "str") and (size := envelope_of(payload).loaded.get(hash)):
+            blob = Blob(hash, size)
+            try:
+                text = await asyncio.to_thread(_start_of, blob, request.transport.values)
+            except CorruptRecord as error:
+                return replace(shown, facts=shown.facts | {"problem": str(error)})
+            return Preview(text, shown.size_bytes, cut=True)
+    return shown
+
+
+def _start_of(blob: Blob, values: Values) -> str:
+    first = next(values.reading().store.chunks(blob), b"")
+    return first[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")[:_VALUE_CHARACTERS]
 
 
 async def download(request: PageRequest) -> Response:
@@ -58,9 +109,7 @@ async def download(request: PageRequest) -> Response:
         payload = (await request.call("runs.get", id=run_id))[part]
     if payload is None:
         raise NotFound(f"there is no such {part} yet")
-    headers = PAGE_HEADERS | {"content-disposition": f'attachment; filename="{part}.json"'}
-    body = await convert(len(payload), lambda: plain_json(payload))
-    return Response(body, 200, headers, "application/json")
+    return await exported(request.transport.values, payload, part, PAGE_HEADERS)
 
 
 async def chunks(request: PageRequest, stream: Message, start: int | None, limit: int) -> Message:

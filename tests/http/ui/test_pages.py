@@ -138,4 +138,4 @@ def test_a_large_value_is_cut_on_the_page_and_whole_in_its_download(user, client
     run = client.start("plain", value)
     run.result()
     assert len(user.get(f"/run?id={run.id}").content) < 50_000
-    assert user.get(f"/value?run={run.id}&part=output").json() == value
+    assert user.get(f"/value?run={run.id}&part=output").text == value
