@@ -69,7 +69,7 @@ def main(
     """Measure the named workloads, or all but the large ones and `hosts`."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     folder.mkdir(parents=True, exist_ok=True)
-    settings = Settings(folder, WORKERS, rounds, scale)
+    settings = Settings(folder, WORKERS, rounds, scale, peers_python.absolute())
     setup = (
         f"Python {platform.python_version()} on {platform.system()} {platform.machine()}, "
         f"{available_cpus()} CPUs, {WORKERS} workers, median of {rounds}."

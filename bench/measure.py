@@ -16,6 +16,7 @@ class Settings:
     workers: int
     rounds: int
     scale: float
+    peers_python: Path | None = None
 
     def scaled(self, steps: int) -> int:
         return max(1, round(steps * self.scale))

@@ -48,7 +48,7 @@ def markdown(results: list[Result], figures: list[Figure], notes: Iterable[str])
             compared,
         ),
         _table(
-            "localworld alone",
+            "Other figures",
             ("Figure", "Median", "Range", "Target"),
             [(figure.name, *_cells(figure), figure.verdict) for figure in figures],
         ),

@@ -1,12 +1,14 @@
-"""The workloads that localworld runs alone. Each measures one thing and gives its figures."""
+"""The workloads outside the races of steps. Each measures one thing and gives its figures."""
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import localworld as lw
 from bench import app, growth, step_files
 from bench.arithmetic import count_that_takes
+from bench.data import huge, races
 from bench.measure import Figure, Settings, in_turn, ratios, timed
 
 Workload = Callable[[Settings], list[Figure]]
@@ -51,9 +53,11 @@ USUAL: dict[str, Workload] = {
     "commit-modes": commit_modes,
     "growth": step_growth,
     "step-files": step_files.measure,
+    **{shape: partial(races.measure, shape) for shape in ("shared", "relay", "collect")},
+    "2-gb": partial(huge.measure, 2),
     **growth.USUAL,
 }
-LARGE: dict[str, Workload] = growth.LARGE
+LARGE: dict[str, Workload] = {**growth.LARGE, "5-gb": partial(huge.measure, 5)}
 WORKLOADS: dict[str, Workload] = {**USUAL, **LARGE, "hosts": hosts}
 
 

@@ -30,7 +30,7 @@ def new_directory(settings: Settings) -> Iterator[Path]:
         yield Path(folder).resolve()
 
 
-def _environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
     """Default settings, and bytecode that is cached as it is in an installed package."""
     unwanted = ("LOCALWORLD_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
@@ -39,7 +39,7 @@ def _environment() -> dict[str, str]:
 def command(directory: Path, *words: str) -> str:
     """What `localworld WORDS` prints."""
     argv = (*_COMMAND, *words, "--dir", directory)
-    done = subprocess.run(argv, cwd=_ROOT, env=_environment(), capture_output=True, text=True)
+    done = subprocess.run(argv, cwd=_ROOT, env=environment(), capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"localworld {words[0]} failed: {done.stderr}")
     return done.stdout
@@ -60,6 +60,10 @@ class Server:
             with suppress(psutil.NoSuchProcess):
                 total += process.memory_full_info().pss
         return total / MB
+
+    def coordinator_peak_mb(self) -> float:
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / MB
 
     @contextmanager
     def watching_memory(self) -> Iterator[list[float]]:
@@ -104,19 +108,19 @@ class Server:
 
 
 @contextmanager
-def serving(directory: Path) -> Iterator[Server]:
+def serving(directory: Path, app: str = APP) -> Iterator[Server]:
     flags = ("--dir", directory, "--workers", str(WORKERS), "--listen", "127.0.0.1:0")
     with tempfile.NamedTemporaryFile() as log, lw.connect(directory) as client:
         began = time.perf_counter()
         process = subprocess.Popen(
-            (*_COMMAND, "run", APP, *flags),
+            (*_COMMAND, "run", app, *flags),
             cwd=_ROOT,
-            env=_environment(),
+            env=environment(),
             stdin=subprocess.DEVNULL,
             stderr=log,
         )
         try:
-            while f"serving {APP}" not in (said := Path(log.name).read_text()):
+            while f"serving {app}" not in (said := Path(log.name).read_text()):
                 if process.poll() is not None:
                     raise SystemExit(f"localworld run did not start: {said}")
                 time.sleep(0.005)

@@ -1,0 +1,1 @@
+"""Workloads that carry arrays between steps."""
