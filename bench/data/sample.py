@@ -102,7 +102,7 @@ def _stored_bytes(folder: str) -> int:
 def main(who: str, shape: str, length: int, folder: str) -> None:
     with globals()[who](folder) as run:
         for value in (1000, 2000, 3000):  # until both workers have started and imported NumPy
-            run("shared", 1000, value)
+            run("shared", 10, value)
         seconds = timed(lambda: run(shape, length, 1), expect=arrays.expected(shape, length, 1))
     stored_bytes = _stored_bytes(folder) if who == "localworld" else 0
     print(json.dumps({"seconds": seconds, "stored_bytes": stored_bytes}))
