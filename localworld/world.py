@@ -176,6 +176,7 @@ class World(Groups):
             assert self._backend
             try:
                 self._backend.clear()
+                self._backend.blobs.clear()
             finally:
                 self.close()
 

@@ -28,11 +28,14 @@ class BlobDisk:
         return f"{self.folder}/{name}"
 
     def make_folders(self, *names: str) -> None:
-        if not os.path.isdir(self.path(names[-1])):
+        if self.size(names[-1]) is None:
             for name in ("", *names):
-                with suppress(FileExistsError):
-                    os.mkdir(self.path(name), 0o700)
+                self._make_folder(name)
             self.sync("..")
+
+    def _make_folder(self, name: str) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(self.path(name), 0o700)
 
     def names(self, folder: str) -> list[str]:
         try:

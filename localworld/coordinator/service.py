@@ -15,6 +15,7 @@ from localworld.ipc import descriptors
 from localworld.workers.protocol import STOP_GRACE_SECONDS
 
 _STEP_WORKER_WAIT_SECONDS = 5.0  # a slow on_worker_start delays steps, and nothing else
+_COLLECT_SECONDS = 2.0
 _EXIT_WAIT_SECONDS = STOP_GRACE_SECONDS + 10.0
 
 
@@ -147,6 +148,8 @@ class Service:
             _EXIT_WAIT_SECONDS,
         )
         self._turn_until(lambda: not steps.running, 3 * STOP_GRACE_SECONDS)
+        collector = coordinator.parts.collector
+        self._turn_until(lambda: self._hurried or collector.finish(), _COLLECT_SECONDS)
         coordinator.sync()
         coordinator.parts.tasks.run()
 
@@ -173,6 +176,7 @@ class Service:
         finally:
             coordinator.requests.refuse_all(self._refusal)
         self._reactor.finish_offloaded()
+        coordinator.parts.collector.close()
         deadline = clock.monotonic() + _EXIT_WAIT_SECONDS
         while pool.members and clock.monotonic() < deadline:
             self._reactor.turn(deadline - clock.monotonic())

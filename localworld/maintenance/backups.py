@@ -1,15 +1,18 @@
 """Where a backup may go, and the copy of a SQLite World."""
 
 import os
+import shutil
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from localworld.backends.opening import open_directory
+from localworld.blobs.local import LocalBlobStore
 from localworld.config import Config
 from localworld.errors import InvalidInput, NotFound, Refused, Unavailable
+from localworld.maintenance.blob_copy import CopiedBlobs, copy_needed_blobs
 from localworld.maintenance.directory_copy import copy_directory
-from localworld.maintenance.verify.verification import existing_directory
+from localworld.maintenance.verify.verification import existing_directory, tables
 from localworld.store_url import Store, parse_store
 from localworld.system import filesystem
 
@@ -20,6 +23,8 @@ _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 class BackedUp:
     path: str
     bytes: int
+    blobs: int
+    left_out: list[str]  # what is wrong with each blob that could not be copied
 
 
 def back_up(config: Config, dest: str) -> BackedUp:
@@ -32,15 +37,19 @@ def back_up(config: Config, dest: str) -> BackedUp:
     if not dest or "://" in dest:
         raise InvalidInput("DEST is the path of a new or empty directory, or of a new SQLite file")
     target = Path(os.path.realpath(os.path.expanduser(dest)))
-    own = store.dir if store else os.path.expanduser(config.dir)
-    if target.is_relative_to(os.path.realpath(own)):
+    own = (store.dir, f"{store.path}-blobs") if store else (os.path.expanduser(config.dir),)
+    if any(target.is_relative_to(os.path.realpath(folder)) for folder in own):
         raise InvalidInput(f"{dest} is inside the World; name a place outside it")
     if target.exists() and (not target.is_dir() or set(os.listdir(target)) - {"lost+found"}):
         raise Refused(f"{dest} exists already; name a new place, or an empty directory")
     if store:
         return _copy_sqlite(store, target, into=target.is_dir() or dest.endswith(os.sep))
     with ExitStack() as stack:
-        return BackedUp(str(target), copy_directory(existing_directory(config, stack), target))
+        return _backed_up(target, *copy_directory(existing_directory(config, stack), target))
+
+
+def _backed_up(target: Path, size: int, copied: CopiedBlobs) -> BackedUp:
+    return BackedUp(str(target), size + copied.bytes, copied.blobs, copied.left_out)
 
 
 def _copy_sqlite(store: Store, target: Path, *, into: bool) -> BackedUp:
@@ -55,8 +64,8 @@ def _copy_sqlite(store: Store, target: Path, *, into: bool) -> BackedUp:
         target /= source.name
     if str(target) in (f"{source}{suffix}" for suffix in _SQLITE_SIDE_FILES):
         raise InvalidInput(f"{target} is one of the World's own files; name another")
-    partial = Path(f"{target}.incomplete")
-    for left in (str(partial), *(f"{target}{suffix}" for suffix in _SQLITE_SIDE_FILES)):
+    partial, blobs = Path(f"{target}.incomplete"), f"{target}-blobs"
+    for left in (str(partial), blobs, *(f"{target}{suffix}" for suffix in _SQLITE_SIDE_FILES)):
         if os.path.lexists(left):  # SQLite would apply an old log to the new file
             raise Refused(f"{left} is in the way; remove it, or name another place")
     with ExitStack() as stack:
@@ -69,10 +78,19 @@ def _copy_sqlite(store: Store, target: Path, *, into: bool) -> BackedUp:
             stack.callback(os.close, folder)
             partial.touch(0o600, exist_ok=False)
             stack.callback(partial.unlink, missing_ok=True)
+            ours = LocalBlobStore(f"{source}-blobs")
+            stack.enter_context(ours.without_collection())
             with closing(connect(partial)) as new:
                 old.backup(new)  # in one step: one read transaction, which holds up no writer
         except sqlite3.Error as error:
             raise Unavailable(f"cannot copy {source} to {target}: {error}") from None
+        try:
+            with ExitStack() as reading:
+                records, _ = tables(Config(store=f"sqlite:///{partial}"), reading, repair=False)
+                copied = copy_needed_blobs(records, ours, LocalBlobStore(blobs))
+        except BaseException:
+            shutil.rmtree(blobs, ignore_errors=True)
+            raise
         partial.rename(target)
         filesystem.sync_file(folder)
-    return BackedUp(str(target), target.stat().st_size)
+    return _backed_up(target, target.stat().st_size, copied)

@@ -12,15 +12,22 @@ from localworld.backends.files.disk import Disk
 from localworld.backends.files.raw_store import FilesRawStore
 from localworld.backends.files.records.layout import TEMP, with_parents
 from localworld.backends.opening import open_directory
+from localworld.blobs.local import LocalBlobStore
+from localworld.maintenance.blob_copy import CopiedBlobs, copy_needed_blobs
 from localworld.maintenance.snapshot import held_still
 
 INCOMPLETE = "incomplete-backup"
 _LEFT_OUT = {"locks", "lost+found"}
 _STAMP = "version.json"
+_BLOBS = "blobs"
 
 
-def copy_directory(source: Disk, target: Path) -> int:
-    """Gives the bytes copied. Until the very end, every command refuses the target as no World."""
+def blobs_in(directory: str) -> LocalBlobStore:
+    return LocalBlobStore(f"{directory}/{_BLOBS}")
+
+
+def copy_directory(source: Disk, target: Path) -> tuple[int, CopiedBlobs]:
+    """Also gives the records' bytes. Until the very end, every command refuses the target."""
     with ExitStack() as stack:
         fd = open_directory(str(target))
         stack.callback(os.close, fd)
@@ -29,9 +36,14 @@ def copy_directory(source: Disk, target: Path) -> int:
         disk = Disk(fd, str(target))
         disk.sync(".")
         try:
-            with held_still(source) as changes:
-                size = _copy_all(source.shown_as, work, changes)
-            _recover(work, changes is not None)
+            with (blobs := blobs_in(source.shown_as)).without_collection():
+                with held_still(source) as changes:
+                    size = _copy_all(source.shown_as, work, changes)
+                stack.callback(os.close, work_fd := open_directory(work))
+                _recover(copy := Disk(work_fd, work), changes is not None)
+                copied = copy_needed_blobs(
+                    FilesRawStore(copy, writing=False), blobs, blobs_in(work)
+                )
         except BaseException:
             disk.remove_tree(INCOMPLETE)
             with suppress(OSError):  # an empty directory would open as an empty World
@@ -44,21 +56,18 @@ def copy_directory(source: Disk, target: Path) -> int:
         os.rename(f"{work}/{_STAMP}", target / _STAMP)
         disk.remove_tree(INCOMPLETE)
         disk.sync(".")
-        return size
+        return size, copied
 
 
-def _recover(path: str, was_served: bool) -> None:
+def _recover(disk: Disk, was_served: bool) -> None:
     """The copy is what a kill would have left. This puts every record in its file."""
-    with ExitStack() as stack:
-        stack.callback(os.close, fd := open_directory(path))
-        disk = Disk(fd, path)
-        if was_served:  # its moment is between two commits, so none is half done
-            disk.remove(version.UNCLOSED)
-        FilesRawStore(disk, writing=True).mark_lost_views()
-        disk.write(version.UNCLOSED, b"")  # so that payloads of no event are removed
-        backend = FilesBackend(disk, commit="files")
-        backend.open()
-        backend.close()
+    if was_served:  # its moment is between two commits, so none is half done
+        disk.remove(version.UNCLOSED)
+    FilesRawStore(disk, writing=True).mark_lost_views()
+    disk.write(version.UNCLOSED, b"")  # so that payloads of no event are removed
+    backend = FilesBackend(disk, commit="files")
+    backend.open()
+    backend.close()
 
 
 def _copy_all(root: str, work: str, changes: str | None) -> int:
@@ -72,7 +81,7 @@ def _copy_all(root: str, work: str, changes: str | None) -> int:
 
 
 def _files(root: str) -> Iterator[str]:
-    for name in sorted(set(os.listdir(root)) - _LEFT_OUT):
+    for name in sorted(set(os.listdir(root)) - _LEFT_OUT - {_BLOBS}):
         if os.path.isdir(f"{root}/{name}"):
             yield from snapshot.files_under(root, name)
         elif os.path.isfile(f"{root}/{name}"):

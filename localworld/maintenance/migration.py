@@ -8,9 +8,11 @@ from pathlib import Path
 
 from localworld.backends.interface import Backend
 from localworld.backends.opening import backend_for
+from localworld.blobs.envelope import Blob
 from localworld.config import Config, shown
-from localworld.errors import Conflict, InUse, InvalidInput, NotFound, Refused
+from localworld.errors import Conflict, CorruptRecord, InUse, InvalidInput, NotFound, Refused
 from localworld.maintenance import contents, migration_marker
+from localworld.maintenance.blob_copy import copy_blobs, named_by
 from localworld.maintenance.contents import StoredItem
 from localworld.maintenance.copying import copy
 from localworld.maintenance.fingerprint import fingerprint
@@ -30,17 +32,25 @@ class Migrated:
     live_runs: int
     events: int
     records: int
+    blobs: int
 
 
 def migrate(source: Config, target: Config, progress: Progress = lambda *_: None) -> Migrated:
     _refuse_overlap(source, target)
     live = Counter[bool]()
+    blobs: dict[Blob, None] = {}
+
+    def each_blob(stage: str) -> Iterator[Blob]:
+        for done, blob in enumerate(blobs):
+            progress(stage, done)
+            yield blob
 
     def walk(stage: str, backend: Backend) -> Iterator[StoredItem]:
         live.clear()
         for done, item in enumerate(contents.walk(backend)):
             if not done % ITEMS_PER_REPORT:
                 progress(stage, done)
+            blobs.update(dict.fromkeys(named_by(item.stored)))
             if isinstance(item.stored, Run):
                 live[item.stored.live] += 1
             if not (isinstance(item.stored, Note) and item.stored.name == migration_marker.NAME):
@@ -52,6 +62,9 @@ def migrate(source: Config, target: Config, progress: Progress = lambda *_: None
         with _stopped(target, read_only=False) as new:
             _claim(new, target, ours)
             copy(walk("Copying", old), new)
+            if damage := copy_blobs(each_blob("Copying blobs"), old.blobs, new.blobs).left_out:
+                more = f", and {len(damage) - 1:,} more are damaged" if damage[1:] else ""
+                raise CorruptRecord(f"{damage[0]}{more}; `localworld verify` names the runs")
         # Opened anew, so that what is checked is what a coordinator would find.
         with _stopped(target, read_only=False) as new:
             copied = fingerprint(walk("Reading the copy", new))
@@ -66,9 +79,11 @@ def migrate(source: Config, target: Config, progress: Progress = lambda *_: None
                     f"so {shown(target)} stays marked as incomplete. "
                     "See that nothing uses either World, and migrate again"
                 )
+            for blob in each_blob("Reading the copy's blobs"):
+                new.blobs.verify(blob)
             migration_marker.put(new, None)
     runs, events = copied.counts["Run"], copied.counts["Event"]
-    return Migrated(runs, live[True], events, copied.counts.total() - runs - events)
+    return Migrated(runs, live[True], events, copied.counts.total() - runs - events, len(blobs))
 
 
 def _path(config: Config) -> Path | None:
@@ -81,7 +96,7 @@ def _refuse_overlap(source: Config, target: Config) -> None:
     old, new = _path(source), _path(target)
     if (old or shown(source)) == (new or shown(target)):
         raise InvalidInput(f"{shown(target)} is the source itself; name a new place with --to")
-    if old and new and new.is_relative_to(old):
+    if old and new and any(map(new.is_relative_to, (old, f"{old}-blobs" if source.store else old))):
         raise InvalidInput(f"{shown(target)} is inside the source; name a place outside it")
     if old and not source.store and not (old / "version.json").exists():
         raise NotFound(f"there is no World in {old}; name the source with --dir or --store")
@@ -109,6 +124,7 @@ def _refuse_served(backend: Backend, config: Config) -> None:
 
 def _claim(new: Backend, target: Config, ours: Note) -> None:
     if migration_marker.of(new):
+        new.blobs.clear()
         new.clear()
     elif next(contents.walk(new), None):
         raise Refused(

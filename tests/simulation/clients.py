@@ -6,6 +6,7 @@ A request that meets a crash or `Unavailable` is sent again, as a real client wo
 from localworld import codec
 from localworld.errors import HookNotFound, Refused
 from localworld.model.records import Chunk, Delivery, Run, Stream, Token
+from tests.simulation.flows import LEAST_BLOB_BYTES, REPEATS
 
 LARGE_PAYLOAD_BYTES = 200
 
@@ -15,11 +16,14 @@ def _encode(value):
 
 
 class Client:
-    def __init__(self, name, oracle, rng):
+    def __init__(self, name, oracle, rng, decode):
+        self.decode = decode
         self.name = name
         self.oracle = oracle
         self.rng = rng
-        self.value = name * rng.choice((1, 1, LARGE_PAYLOAD_BYTES))
+        self.value = name * rng.choice(
+            (1, 1, 1, LARGE_PAYLOAD_BYTES, LARGE_PAYLOAD_BYTES, LEAST_BLOB_BYTES // 2)
+        )
 
     def run(self, run_id):
         return self.oracle.get(Run, run_id)
@@ -44,7 +48,7 @@ class Client:
         shown = yield "runs.wait", {"id": run_id}
         assert shown["status"] == status, f"{run_id} should be {status}: {shown}"
         if status == "completed":
-            assert codec.decode(shown["output"]) == output, f"wrong result: {shown}"
+            assert self.decode(shown["output"]) == output, f"wrong result: {shown}"
         return None
 
 
@@ -62,6 +66,11 @@ def steps_at_once(client):
 def one_step(client):
     yield from client.start(client.name, "leaf", client.name, client.value)
     yield from client.expect(client.name, client.value)
+
+
+def blobs(client):
+    yield from client.start(client.name, "rework", client.name)
+    yield from client.expect(client.name, client.name.encode() * REPEATS)
 
 
 def takeover(client):
@@ -157,4 +166,4 @@ def twice_with_pruning(script):
 
 
 SCRIPTS = [steps_and_a_sleep, steps_at_once, one_step, takeover, takeover, child, continuation]
-SCRIPTS += [streams, cancellation, retry]
+SCRIPTS += [streams, cancellation, retry, blobs]

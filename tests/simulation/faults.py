@@ -15,6 +15,7 @@ _TARGETS = [(ALL, 600), (CHANGES, 400), (SYNCS, 150), (SYNCS, 150), (READS, 150)
 _TARGETS += [(READS, 20), ({"sync_data"}, 20), ({"remove"}, 20)]
 # Places that few calls touch, and where much can go wrong.
 _PLACES = ("hook-handoff.json", "tokens", "runs", "journal", "payloads", "streams", "index", ".")
+_PLACES += ("blobs", "blobs")
 _COMMIT_POINTS = ("runs", "journal", ".")  # the folders whose sync makes a change count
 
 

@@ -6,6 +6,8 @@ import localworld as lw
 from localworld import codec
 
 BODIES = {}
+LEAST_BLOB_BYTES = 1000
+REPEATS = LEAST_BLOB_BYTES // 2
 
 
 def step(body):
@@ -16,7 +18,7 @@ def step(body):
 
     declared.__name__ = declared.__qualname__ = body.__name__
     BODIES[body.__name__] = body
-    return lw.step(retries=0 if body.__name__ == "fragile" else 20, backoff=(0.01, 0.1))(declared)
+    return lw.step(retries=0 if body.__name__ == "fragile" else 100, backoff=(0.01, 0.1))(declared)
 
 
 @step
@@ -52,6 +54,34 @@ def count_up(execute, key, value):
     for number in range(reached + 1, value + 1):
         yield "checkpoint", {"value": codec.encode(number, "it")}
     return value
+
+
+@step
+def draft(execute, key, value):
+    """Each checkpoint replaces a blob. The last is what `recycle` makes, and goes at the end."""
+    values, pin, value = execute["values"], execute["own_pin"], value.encode() * REPEATS
+    if execute["checkpoint"]:
+        assert codec.decode(execute["checkpoint"], values).startswith(value)
+    for saved in (value + b"first", value):
+        yield "checkpoint", {"value": codec.encode(saved, "it", values.under(pin))}
+        values.store.release(pin)
+
+
+@step
+def recycle(execute, key, value):
+    """Its blob is likely to be there already, unused, and the collector is about."""
+    made = value.encode() * REPEATS
+    codec.encode(made, "it", execute["values"])  # as `lw.put` would
+    yield 0.05
+    return made
+
+
+@step
+def show(execute, key, value):
+    session = (yield "streams.open_session", {"name": ""})["session"]
+    chunk = {"value": codec.encode(value + b"shown", "it", execute["values"]), "session": session}
+    yield "streams.write", {"name": "", "sequence": 0, **chunk}
+    yield "streams.release_session", {"name": "", "session": session}
 
 
 @step
@@ -130,4 +160,14 @@ async def stumble(key, value):
     return await fragile(f"{key} fragile", await echo(key, value))
 
 
-RUNNERS = lw.Runners(chain, fan_out, leaf, mailbox, parent, tally, broadcast, linger, stumble)
+@lw.workflow
+async def rework(key):
+    await draft(f"{key} draft", key)
+    made = await recycle(f"{key} recycle", key)
+    await show(f"{key} show", made + b" by the workflow")
+    return made
+
+
+RUNNERS = lw.Runners(
+    rework, chain, fan_out, leaf, mailbox, parent, tally, broadcast, linger, stumble
+)

@@ -4,10 +4,12 @@ from collections import Counter
 
 from localworld.backends.files.backend import FilesBackend
 from localworld.backends.interface import RunFilter
+from localworld.blobs.envelope import envelope_of
 from localworld.errors import Unavailable
 from localworld.model import rules
 from localworld.model.events import Event
 from localworld.model.records import (
+    BlobUse,
     Checkpoint,
     Child,
     Delivery,
@@ -20,6 +22,7 @@ from localworld.model.records import (
     Token,
     Wait,
 )
+from tests.simulation import blob_disk
 
 _VIEWS = (Step, Wait, Child, Hook, Receipt)
 
@@ -32,6 +35,13 @@ def _writes(change):
             writes[Run, (commit.run_id,)] = commit.run
             writes.update({(Event, (commit.run_id, event.slot)): event for event in commit.events})
     return writes
+
+
+def _blobs(writes):
+    """Each blob that a payload among them names, with the ID of its run."""
+    for (_, key), record in writes.items():
+        for blob in envelope_of(getattr(record, "payload", None)).blobs:
+            yield key[0], blob
 
 
 def _read(backend, addresses):
@@ -53,7 +63,9 @@ def _read(backend, addresses):
 
 
 class Oracle:
-    def __init__(self, clock):
+    def __init__(self, clock, root):
+        self._root = root
+        self.wrongly_removed = []
         self.clock = clock
         self.state = {}  # by class and key; None is what was deleted
         self.doubts = []  # of each commit that failed, the changes that a crash may bring back
@@ -127,6 +139,26 @@ class Oracle:
             if record != self.get(kind, *key)
         )
 
+    def needed_blobs(self):
+        return {blob.hash for _, blob in _blobs(self.state)}
+
+    def before_commit(self, changes):
+        for writes in changes:
+            for run_id, blob in _blobs(writes):
+                assert blob_disk.survives(self._root, blob), f"{run_id} commits {blob} unsynced"
+
+    def on_blob_removal(self, name):
+        """Noted, since the collector's own errors are only logged."""
+        doubtful = (writes for changes in self.doubts for writes in changes)
+        for writes in (self.state, *doubtful) if len(name) == 64 and not self.clearing else ():
+            self.wrongly_removed += [each for each in _blobs(writes) if each[1].hash == name]
+
+    def check_blobs(self):
+        used = {(use.run_id, hash) for use in self.all(BlobUse) for hash in use.blobs}
+        for run_id, blob in _blobs(self.state):
+            assert blob_disk.survives(self._root, blob), f"{run_id} has lost {blob}"
+            assert (run_id, blob.hash) in used, f"{run_id} has no record of using {blob}"
+
     def on_execute(self, message):
         key = (message["run_id"], message["step_id"])
         step = self.get(Step, *key)
@@ -188,6 +220,7 @@ class WatchedBackend(FilesBackend):
         raise Unavailable("erasing failed")
 
     def _watch(self, writes, act, *arguments):
+        self._oracle.before_commit(writes)
         self._oracle.doubts.append(writes)
         try:
             act(*arguments)

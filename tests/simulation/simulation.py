@@ -2,33 +2,43 @@
 
 import logging
 import secrets
+import sys
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from random import Random
 from types import SimpleNamespace
 
+from localworld import codec
 from localworld.backends.files.journal import segments
 from localworld.backends.files.records import index, layout, overlay, removal, writer
-from localworld.blobs.scratch import scratch_store
+from localworld.blobs.local import LocalBlobStore
 from localworld.config import Config
 from localworld.coordinator.commit import large_payloads, record_cache
 from localworld.coordinator.hosting import SingleHost
 from localworld.coordinator.loop import Coordinator, Mode
+from localworld.coordinator.retention import blob_collector
 from localworld.coordinator.service import Service
 from localworld.coordinator.steps import prefetch
 from localworld.errors import Closed, Unavailable
 from localworld.model import ids, names
 from localworld.model.records import Delivery, Run
 from localworld.workers.protocol import Role
-from tests.simulation import clients
+from localworld.workers.workflow import blob_fetcher
+from tests.simulation import blob_disk, clients, flows
 from tests.simulation.disk import Folder, MemoryDisk
 from tests.simulation.faults import Crash, Faults
 from tests.simulation.oracle import Oracle, WatchedBackend
 from tests.simulation.scheduler import FakeClock, FakeReactor
-from tests.simulation.workers import FakeLauncher
+from tests.simulation.workers import FakeLauncher, NoThreads
 
 MODES = ("journal", "files")
 _MOST_TURNS = 6000  # an hour's wait takes 720
+_WITH_BLOB_SIZE = [
+    module
+    for name, module in sorted(sys.modules.items())
+    if name.startswith("localworld.codec.") and hasattr(module, "LEAST_BYTES")
+]
 _MISHAPS = ("close", "close", "clear", "kill", "power", "jump", "step worker", "workflow worker")
 
 
@@ -80,7 +90,9 @@ class Simulation(logging.Handler):
         self._without_sync = without_sync
         self._clock = FakeClock()
         self._root = Folder()
-        self._oracle = Oracle(self._clock)
+        self._oracle = Oracle(self._clock, self._root)
+        self._trusted = set()
+        self._store = None  # of the present life
         self._turns = 0
         self._killed = False
         self._complaints = []
@@ -94,10 +106,28 @@ class Simulation(logging.Handler):
             self.aftershocks = 0
             if self.rng.random() < 0.5:
                 self._lose_power()
+            if not any(what in ("CRASH", "FAILS", "MISHAP") for what, _ in self.trace):
+                assert not self._unused_blobs(), "a World that met no fault has unused blobs"
             self._life(lambda *_: None)
+            if self._unused_blobs():
+                self._life(partial(self._serve, least_seconds=blob_collector.FIRST_SECONDS + 1))
+        assert not self._unused_blobs(), f"unused blobs are left: {self._unused_blobs()}"
+        self._check_blobs()
         assert self._is_finished(), "work came back after the end"
         assert not self._complaints, self._complaints
         self._check_nothing_is_left()
+
+    def _unused_blobs(self):
+        unfinished = {path for path, _ in self._root.walk() if path.startswith("blobs/tmp/")}
+        return unfinished | (blob_disk.stored(self._root) - self._oracle.needed_blobs())
+
+    def _check_blobs(self):
+        assert not (gone := self._oracle.wrongly_removed), f"removed while in use: {gone}"
+        self._oracle.check_blobs()
+
+    def _decode(self, payload):
+        with self.faults.watching():
+            return codec.decode(payload, codec.ValueContext(self._store, allow_pickle=False))
 
     def _check_nothing_is_left(self):
         for path, _ in self._root.walk():
@@ -111,7 +141,7 @@ class Simulation(logging.Handler):
 
     def _hire_callers(self):
         self._callers = [
-            Caller(script(clients.Client(f"c{number}", self._oracle, self.rng)))
+            Caller(script(clients.Client(f"c{number}", self._oracle, self.rng, self._decode)))
             for number, script in enumerate(self.scripts)
         ]
 
@@ -127,7 +157,7 @@ class Simulation(logging.Handler):
         mode = rng.choice(self.modes)
         self.trace.append(("OPEN", mode))
         backend = WatchedBackend(
-            MemoryDisk(self._root, faults, rng, self._without_sync),
+            disk := MemoryDisk(self._root, faults, rng, self._without_sync),
             self._oracle,
             faults,
             self._aftershock,
@@ -135,7 +165,8 @@ class Simulation(logging.Handler):
             executor=reactor,
             segment_bytes=rng.choice((1, 3000, 3000, 10_000, 1 << 23)),
         )
-        backend.blobs = scratch_store()
+        blobs = blob_disk.MemoryBlobDisk(disk, self._trusted, self._oracle.on_blob_removal)
+        backend.blobs = self._store = LocalBlobStore(blob_disk.FOLDER, disk=blobs)
         try:
             if rng.random() < 0.15:
                 self._open(backend, read_only=True)
@@ -168,6 +199,7 @@ class Simulation(logging.Handler):
             cleared = self._oracle.after_opening(backend, read_only=read_only)
         if not read_only:
             self._oracle.check_views()
+            self._check_blobs()
             self._check_nothing_is_left()
             if cleared:
                 self._hire_callers()
@@ -180,9 +212,10 @@ class Simulation(logging.Handler):
 
     def _lose_power(self):
         self._root.lose_power(self.rng)
+        self._trusted.clear()
 
-    def _serve(self, backend, reactor):
-        launcher = FakeLauncher(reactor, self._oracle.on_execute)
+    def _serve(self, backend, reactor, least_seconds=0):
+        launcher = FakeLauncher(reactor, self._oracle.on_execute, backend.blobs)
         config = Config(workers=len(self.scripts) + self.rng.randrange(2), memory=1 << 30)
         coordinator = Coordinator(
             config, SingleHost(backend, reactor, isolated=True), reactor, launcher
@@ -194,12 +227,17 @@ class Simulation(logging.Handler):
                 raise _CannotStart from None
             try:
                 ending = self._turn_until_the_end(coordinator, launcher, backend)
+                until = self._clock.elapsed + least_seconds
+                while self._clock.elapsed < until:
+                    coordinator.turn(5)
                 service = Service(coordinator, -1, self.rng.choice((0, 0.5)), Future())
                 service._drain()
                 service._stop(None)
             except Unavailable as error:
                 raise AssertionError("a failure of storage stopped the coordinator") from error
         finally:
+            with suppress(Crash):  # or it would end at a time of the garbage collector's choosing
+                coordinator.parts.collector.close()
             for task in coordinator.parts.tasks.ready:
                 task.cancel()
             for worker in list(launcher.alive):
@@ -250,6 +288,7 @@ class Simulation(logging.Handler):
             backend.clear()
             self._oracle.state = dict.fromkeys(self._oracle.state)
             self._oracle.doubts = []
+            backend.blobs.clear()
 
     def _stuck(self):
         live = [run for run in self._oracle.all(Run) if run.live]
@@ -266,6 +305,11 @@ class Simulation(logging.Handler):
             (secrets, "randbits", secret.getrandbits),
             (secrets, "token_bytes", secret.randbytes),
             (large_payloads, "LARGE_PAYLOAD_BYTES", clients.LARGE_PAYLOAD_BYTES),
+            *((module, "LEAST_BYTES", flows.LEAST_BLOB_BYTES) for module in _WITH_BLOB_SIZE),
+            (blob_collector, "LEAST_PAUSE_SECONDS", secret.choice((0.001, 0.02, 0.1, 2.0))),
+            (blob_collector, "_PAUSE_FACTOR", 0),
+            (blob_fetcher, "ThreadPoolExecutor", NoThreads),
+            (secrets, "token_hex", lambda size: secret.randbytes(size).hex()),
             (record_cache, "_MOST_RECORDS", rng.choice((0, 8192))),
             (prefetch, "PROOF", rng.choice((1, 1, 8))),
             (segments, "_LEAST_GROWTH_BYTES", 1024),

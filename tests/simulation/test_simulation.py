@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from localworld.backends import files
+from localworld.blobs import local
 from tests.simulation import clients
 from tests.simulation.faults import SYNCS, CrashAt, UnsyncedFrame
 from tests.simulation.simulation import MODES, Simulation, how_to_repeat
@@ -76,7 +77,7 @@ def test_a_frame_that_is_only_in_the_page_cache_is_recovered_whole_or_not_at_all
 
 
 def sync_sites():
-    for file in sorted(Path(files.__file__).parent.rglob("*.py")):
+    for file in [*sorted(Path(files.__file__).parent.rglob("*.py")), Path(local.__file__)]:
         for node in ast.walk(ast.parse(file.read_text())):
             called = isinstance(node, ast.Call) and getattr(node.func, "attr", None)
             if called in SYNCS and file.name != "disk.py":

@@ -1,11 +1,12 @@
 """Workers without processes. Workflows run in the real worker; messages pass as real frames."""
 
 from collections import deque
+from concurrent.futures import Future
 
 from localworld import codec
-from localworld.blobs.scratch import scratch_store
-from localworld.codec import ValueContext
+from localworld.blobs.store import PROCESS, new_pin
 from localworld.codec.failures import capture
+from localworld.errors import Unavailable
 from localworld.ipc import frames
 from localworld.replay import PYTHON, RULES
 from localworld.workers.protocol import Exit
@@ -19,7 +20,8 @@ _SPECS = [describe_workflow(workflow) for workflow in flows.RUNNERS.workflows.va
 class FakeLauncher:
     isolated = True
 
-    def __init__(self, reactor, on_execute):
+    def __init__(self, reactor, on_execute, store):
+        self.values = codec.ValueContext(store, allow_pickle=False)
         self.reactor = reactor
         self.on_execute = on_execute
         self.alive = []
@@ -81,6 +83,21 @@ class _Worker:
         """Let go of all that would otherwise be finalized at a time of the collector's choosing."""
 
 
+class NoThreads:
+    """In place of the threads that fetch blobs."""
+
+    def __init__(self, *_):
+        pass
+
+    def submit(self, work, *args):
+        done = Future()
+        try:
+            done.set_result(work(*args))
+        except Exception as error:
+            done.set_exception(error)
+        return done
+
+
 class _Drained(Exception):
     pass
 
@@ -100,7 +117,7 @@ class _Workflows(_Worker):
     def __init__(self, *args):
         super().__init__(*args)
         self._pipe = _Pipe(self.say)
-        self._real = WorkflowWorker(self._pipe, flows.RUNNERS, ValueContext(scratch_store(), True))
+        self._real = WorkflowWorker(self._pipe, flows.RUNNERS, self._launcher.values)
         self._seen = {}
 
     def take(self, message):
@@ -120,6 +137,12 @@ class _Workflows(_Worker):
 class _Steps(_Worker):
     """A step is a generator from `flows.BODIES`, since a real one would block on a request."""
 
+    _values = None
+
+    def forget(self):
+        if self._values:
+            self._values.store.disk.let_go(f"pins/{self._own_pin}")
+
     def send(self, message):
         if message["op"] == "execute":
             self._launcher.on_execute(message)
@@ -128,18 +151,36 @@ class _Steps(_Worker):
     def take(self, message):
         if message["op"] == "execute":
             self._task = message["task"]
-            self._body = flows.BODIES[message["name"]](message, **codec.decode(message["input"]))
+            self._values, self._own_pin = (
+                self._launcher.values.under(message["pin"]),
+                new_pin(PROCESS),
+            )
+            self._body = self._attempt(message | {"values": self._values, "own_pin": self._own_pin})
         self._advance(message)
 
+    def _attempt(self, execute):
+        values = self._values
+        arguments = codec.decode(execute["input"], values)
+        result = yield from flows.BODIES[execute["name"]](execute, **arguments)
+        put, payload = values.pinned, codec.encode(result, "the result", values)
+        if values.pinned:
+            yield self._reactor.latency()  # between the write and its commit
+        return {"result": payload} | {
+            k: True for k, v in (("pinned", values.pinned), ("put", put)) if v
+        }
+
     def _advance(self, answer):
+        if self._dying:
+            return
         about = {"op": "outcome", "task": self._task, "usage": {}}
         try:
             if "error" in answer:
                 raise OSError(answer["error"]["message"])
             wanted = self._body.send(answer if answer.get("op") == "answer" else None)
         except StopIteration as end:
-            self.say(about | {"result": codec.encode(end.value, "the result")})
-        except OSError as error:
+            self.say(about | end.value)
+        except (OSError, Unavailable) as error:
+            self._values.store.release(self._own_pin)
             self.say(about | {"error": capture(error)})
         else:
             if isinstance(wanted, tuple):

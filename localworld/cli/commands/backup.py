@@ -28,7 +28,13 @@ def backup(dest: str, as_json: bool, **where: Any) -> None:
         done = back_up(Config(**where), dest)
     if as_json:
         terminal.print_json(done)
-        return
+        raise SystemExit(1 if done.left_out else 0)
     click.echo(printable(f"Backed up {show_size(done.bytes)} to {done.path}."))
     flag = ["--store", f"sqlite:///{done.path}"] if where["store"] else ["--dir", done.path]
     terminal.note(printable(f"Check it with: localworld verify {shlex.join(flag)}"))
+    if done.left_out:
+        for problem in done.left_out:
+            click.echo(printable(f"left out: {problem}"))
+        raise click.ClickException(
+            "the World is damaged, and so the copy lacks blobs. Keep your earlier backups"
+        )

@@ -53,9 +53,8 @@ def migrate(to: str, as_json: bool, **where: Any) -> None:
         terminal.print_json(done)
         return
     runs = f"{terminal.counted(done.runs, 'run')} ({done.live_runs:,} live)"
-    rest = (
-        f"{terminal.counted(done.events, 'event')} and {terminal.counted(done.records, 'record')}"
-    )
-    click.echo(f"Copied and verified {runs}, {rest}.")
+    counts = [runs, *(terminal.counted(getattr(done, f"{n}s"), n) for n in ("event", "record"))]
+    counts += [terminal.counted(done.blobs, "blob")] if done.blobs else []
+    click.echo(f"Copied and verified {', '.join(counts[:-1])} and {counts[-1]}.")
     flag = f"{'--store' if target.store else '--dir'} {shlex.quote(shown(target))}"
     terminal.note(printable(f"From now on use {flag}. Serving the source too would repeat steps."))

@@ -9,16 +9,17 @@ import click
 
 from localworld.backends.interface import Backend
 from localworld.backends.opening import backend_for
+from localworld.blobs.store import Usage
 from localworld.cli import connect, options
 from localworld.cli.output import terminal
 from localworld.client.store_location import locate_store
 from localworld.config import Config
-from localworld.coordinator.retention.sweep import Sweep
+from localworld.coordinator.retention.sweep import Sweep, blobs_in_use
 from localworld.ipc.frames import Message
 from localworld.maintenance import migration_marker
 from localworld.maintenance.verify.verification import existing_directory, require_owner
 from localworld.text import printable
-from localworld.units import show_duration
+from localworld.units import show_duration, show_size
 
 _PATIENCE_SECONDS = 24 * 3600.0
 _WHY = {
@@ -60,6 +61,9 @@ def prune(older_than: float, dry_run: bool, as_json: bool, **where: Any) -> None
     click.echo(f"{remove} {runs} that ended over {age} ago ({terminal.counted(events, 'event')}).")
     for workflow, count in report["workflows"].items():
         click.echo(printable(f"{count:>9,}  {workflow}"))
+    if report["blobs"]:
+        blobs, size = terminal.counted(report["blobs"], "unused blob"), report["blob_bytes"]
+        click.echo(f"{remove} {blobs} ({show_size(size)}).")
     if spared := report["spared"]:
         click.echo(f"{spare} {terminal.counted(sum(spared.values()), 'old run')}.")
     for reason, count in spared.items():
@@ -79,8 +83,18 @@ class _Unserved:
         for _ in sweep.batches():
             pass
         answer: Future[Any] = Future()
-        answer.set_result(sweep.report())
+        answer.set_result(sweep.report(self._collect(sweep, input["dry_run"])))
         return answer
+
+    def _collect(self, sweep: Sweep, dry_run: bool) -> Usage:
+        store = self._backend.blobs
+        if not dry_run:
+            store.recover()
+        with store.collection() as collection:
+            if collection is None:
+                return Usage(0, 0)
+            pages = blobs_in_use(self._backend, sweep.would_remove)
+            return collection.sweep({hash for page in pages for hash in page}, dry_run=dry_run)
 
 
 @contextmanager

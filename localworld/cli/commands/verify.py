@@ -14,7 +14,7 @@ from localworld.text import printable
 @options.option("--repair", is_flag=True, help="Rebuild views, tokens, indexes and deliveries.")
 @options.json_and_directory
 def verify(repair: bool, as_json: bool, **where: Any) -> None:
-    """Check every record, and every view against its events.
+    """Check every record and blob, and every view against its events.
 
     It names each damaged file or row, and exits with 1 if any is left. Events are never changed.
     The World may be serving meanwhile, except for --repair.
@@ -35,10 +35,11 @@ def verify(repair: bool, as_json: bool, **where: Any) -> None:
         run = f" (run {each.run_id})" if each.run_id else ""
         click.echo(printable(f"{verdict}: {each.where} {each.problem}{run}"))
     counts = [terminal.counted(getattr(done, f"{n}s"), n) for n in ("run", "event", "record")]
+    counts += [terminal.counted(done.blobs, "blob")] if done.blobs else []
     found = terminal.counted(len(done.damage), "problem") if done.damage else "no damage"
     repaired = f", {sum(each.repaired for each in done.damage):,} repaired" * repair
     summary = f"{found}{repaired if done.damage else ''}"
-    click.echo(f"Checked {counts[0]}, {counts[1]} and {counts[2]}: {summary}.")
+    click.echo(f"Checked {', '.join(counts[:-1])} and {counts[-1]}: {summary}.")
     if mendable := sum(each.repairable and not each.repaired for each in done.damage):
         terminal.note(f"`localworld verify --repair` can rebuild {mendable:,} of them.")
     if lost := sum(not each.repairable for each in done.damage):

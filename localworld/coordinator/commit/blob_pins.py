@@ -31,6 +31,10 @@ class BlobPins:
     def new(self) -> str:
         return f"{self._prefix}-{next(self._numbers)}"
 
+    @property
+    def releasing(self) -> bool:
+        return bool(self._due)
+
     def note_used(self, pin: str) -> None:
         self._used.add(pin)
 

@@ -28,6 +28,14 @@ from localworld.model.records import (
 _SCHEDULING = {"step_created", "wait_created"}
 
 
+def blob_use(run_id: str, payload: bytes | None, step_id: str | None = None) -> BlobUse | None:
+    """The record that keeps a payload's blobs. A checkpoint's goes by its step."""
+    if not (blobs := dict(envelope_of(payload).blobs)):
+        return None
+    name = step_id or blake2b("".join(sorted(blobs)).encode(), digest_size=16).hexdigest()
+    return BlobUse(run_id, name, blobs)
+
+
 class QueuedDeliveries(Protocol):
     """What a transaction reads of the queue."""
 
@@ -95,14 +103,13 @@ class RunTransaction:
             self._use_blobs(record.payload)
 
     def _use_blobs(self, payload: bytes | None) -> None:
-        if blobs := dict(envelope_of(payload).blobs):
-            name = blake2b("".join(sorted(blobs)).encode(), digest_size=16).hexdigest()
-            self.put(BlobUse(self.run_id, name, blobs))
+        if use := blob_use(self.run_id, payload):
+            self.put(use)
 
     def _use_for_checkpoint(self, step_id: str, payload: bytes | None) -> None:
         """The blobs of the checkpoint before it are let go."""
-        if blobs := dict(envelope_of(payload).blobs):
-            self.put(BlobUse(self.run_id, step_id, blobs))
+        if use := blob_use(self.run_id, payload, step_id):
+            self.put(use)
         elif self.get(BlobUse, self.run_id, step_id):
             self.delete(BlobUse, self.run_id, step_id)
 

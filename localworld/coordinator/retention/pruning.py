@@ -8,7 +8,6 @@ from typing import Annotated
 from pydantic import Field
 
 from localworld.backends.interface import Backend
-from localworld.blobs.store import Usage
 from localworld.coordinator import log
 from localworld.coordinator.commit import GroupCommit, RecordCache, SyncPolicy
 from localworld.coordinator.queue.deliveries import DeliveryQueue
@@ -53,11 +52,14 @@ class Retention:
     async def prune(
         self, older_than: Annotated[float, Field(ge=0)], dry_run: bool = False
     ) -> Message:
-        now = self._clock.now()
-        sweep = Sweep(self._backend, self._has_deliveries, now, older_than, dry_run=dry_run)
+        sweep = self._sweep(older_than, dry_run=dry_run)
         await self._work_through(sweep.batches())
-        freed = Usage(0, 0) if dry_run else await self._collector.collect_now()
-        return sweep.report() | {"blobs": freed.blobs, "blob_bytes": freed.bytes}
+        freed = await self._collector.collect_now(sweep.would_remove if dry_run else None)
+        return sweep.report(freed)
+
+    def _sweep(self, older_than: float, *, dry_run: bool = False) -> Sweep:
+        now = self._clock.now()
+        return Sweep(self._backend, self._has_deliveries, now, older_than, dry_run=dry_run)
 
     def _has_deliveries(self, run_id: str) -> bool:
         return bool(self._queue.of_run(run_id))
@@ -83,9 +85,11 @@ class Retention:
             try:
                 if retain is None:
                     return await self._work_through(erasing(self._backend))
-                if removed := (await self.prune(retain))["removed"]:
+                await self._work_through((sweep := self._sweep(retain)).batches())
+                if sweep.removed:
+                    self._collector.soon()
                     age = show_duration(retain)
-                    log.logger.info("removed runs that ended over %s ago: %d", age, removed)
+                    log.logger.info("removed runs that ended over %s ago: %d", age, sweep.removed)
             except LocalWorldError as error:
                 log.warn(log.Source(), f"pruning failed, and is tried again: {error}")
             pause = _AGAIN_SECONDS if retain is None else min(max(retain / 10, least), most)

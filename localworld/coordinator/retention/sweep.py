@@ -1,9 +1,10 @@
 """One pass over the old runs, in batches. It needs a backend, and no coordinator."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from localworld.backends.interface import Backend, RunFilter
+from localworld.blobs.store import Usage
 from localworld.coordinator.retention.policy import RetentionPolicy
 from localworld.errors import Conflict, CorruptRecord
 from localworld.ipc.frames import Message
@@ -28,13 +29,20 @@ class Sweep:
         self._removed: Counter[str] = Counter()
         self._events = 0
         self._damaged = 0
+        self.would_remove: set[str] = set()  # in a dry run
 
-    def report(self) -> Message:
+    @property
+    def removed(self) -> int:
+        return self._removed.total()
+
+    def report(self, freed: Usage) -> Message:
         spared = {str(reason): count for reason, count in self._policy.spared.items()}
         return {
             "dry_run": self._dry_run,
-            "removed": self._removed.total(),
+            "removed": self.removed,
             "events": self._events,
+            "blobs": freed.blobs,
+            "blob_bytes": freed.bytes,
             "workflows": dict(self._removed.most_common()),
             "spared": spared | ({"damaged": self._damaged} if self._damaged else {}),
         }
@@ -69,11 +77,19 @@ class Sweep:
         except Conflict:  # another host got ahead; the next sweep sees what is left
             self._policy.keep_after_all(runs)
             return
+        if self._dry_run:
+            self.would_remove.update(run.id for run in runs)
         self._removed.update(run.workflow for run in runs)
         self._events += sum(run.event_count for run in runs)
 
     def _erasing(self) -> Iterator[None]:
         return iter(()) if self._dry_run else erasing(self._backend)
+
+
+def blobs_in_use(backend: Backend, but_for: Container[str]) -> Iterator[list[str]]:
+    """Their hashes, a page at a time, without those that only these runs use."""
+    for page in backend.blob_uses():
+        yield [hash for use in page if use.run_id not in but_for for hash in use.blobs]
 
 
 def erasing(backend: Backend) -> Iterator[None]:

@@ -10,10 +10,11 @@ import orjson
 from localworld.backends import checksums
 from localworld.backends.raw_store import Address
 from localworld.errors import CorruptRecord, LocalWorldError
+from localworld.maintenance.verify.blob_check import BlobCheck
 from localworld.maintenance.verify.findings import Findings, Stored
 from localworld.model import rules
 from localworld.model.events import Event
-from localworld.model.records import VIEWS_OF_A_RUN, Chunk, Hook, Run, Stream, evolve
+from localworld.model.records import VIEWS_OF_A_RUN, BlobUse, Chunk, Hook, Run, Stream, evolve
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,11 @@ class Replayed:
     reused: set[str | None]  # the subjects whose outcomes a retry copies
 
 
-def check_run(findings: Findings, run_id: str) -> Replayed | None:
+def check_run(findings: Findings, blobs: BlobCheck, run_id: str) -> Replayed | None:
     """None if the run's log is damaged. Its views are then all that is left, so they are kept."""
     entry = findings.raw_store.view(run_id)
     view = findings.read(entry) if entry else None
-    log = _Log(findings, run_id)
+    log = _Log(findings, blobs, run_id)
     replayed = log.replay(view.value.event_count if view and view.value else 1)
     if replayed:
         findings.compare(view, replayed.run)
@@ -38,12 +39,13 @@ def check_run(findings: Findings, run_id: str) -> Replayed | None:
     elif view is None or view.problem:
         address = findings.raw_store.address(Run, (run_id,))
         findings.at(address, view.problem if view else "is missing", run_id)
-    _check_records(findings, run_id, replayed)
+    _check_records(findings, blobs, run_id, replayed)
     return replayed
 
 
 class _Log:
-    def __init__(self, findings: Findings, run_id: str) -> None:
+    def __init__(self, findings: Findings, blobs: BlobCheck, run_id: str) -> None:
+        self._blobs = blobs
         self._findings, self._raw_store, self._run_id = findings, findings.raw_store, run_id
         self._whole = True
         self._slot = 0
@@ -74,7 +76,8 @@ class _Log:
                 self._broken(slot, stored.problem or "holds an event of another slot")
                 continue
             if event.blob:
-                self._check_blob(event.blob)
+                self._check_large_payload(event.blob)
+            self._blobs.note(self._run_id, stored)
             if event.type == "run_started":
                 self._started = event
             elif event.data.get("reused"):
@@ -93,7 +96,7 @@ class _Log:
         address = self._raw_store.address(Event, (self._run_id, str(slot)))
         self._findings.at(address, problem, self._run_id)
 
-    def _check_blob(self, name: str) -> None:
+    def _check_large_payload(self, name: str) -> None:
         try:
             entry = self._raw_store.large_payload(self._run_id, name)
             if entry is None:
@@ -111,7 +114,9 @@ class _Log:
         self._findings.at(address, problem, self._run_id)
 
 
-def _check_records(findings: Findings, run_id: str, replayed: Replayed | None) -> None:
+def _check_records(
+    findings: Findings, blobs: BlobCheck, run_id: str, replayed: Replayed | None
+) -> None:
     raw_store = findings.raw_store
     views: list[Any] = [*replayed.views.subjects, *replayed.views.receipts] if replayed else []
     wanted = {raw_store.address(type(v), v.key): v for v in views if not isinstance(v, Hook)}
@@ -120,7 +125,10 @@ def _check_records(findings: Findings, run_id: str, replayed: Replayed | None) -
     unreadable: set[Address] = set()
     for entry in raw_store.records(run_id):
         stored = findings.read(entry)
-        if entry.address in wanted:
+        blobs.note(run_id, stored)
+        if entry.kind is BlobUse:
+            blobs.note_use(stored)
+        elif entry.address in wanted:
             findings.compare(stored, wanted.pop(entry.address))
         elif replayed and entry.kind in VIEWS_OF_A_RUN:
             findings.stray(stored, "follows from no event", run_id)
@@ -131,6 +139,7 @@ def _check_records(findings: Findings, run_id: str, replayed: Replayed | None) -
             unreadable.add(entry.address)
         elif entry.kind is Chunk:
             chunks[stored.value.stream].add(stored.value.index)
+    blobs.finish_run(run_id, whole=bool(replayed) and not unreadable)
     for view in wanted.values():
         findings.compare(None, view)
     for name, indexes in chunks.items():

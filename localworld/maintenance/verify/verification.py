@@ -12,10 +12,13 @@ from localworld.backends.files.raw_store import FilesRawStore
 from localworld.backends.files.records.layout import ROOT
 from localworld.backends.opening import backend_for
 from localworld.backends.raw_store import RawStore, StorageFault
+from localworld.blobs.local import LocalBlobStore
+from localworld.blobs.store import BlobStore
 from localworld.config import Config, shown
 from localworld.errors import CorruptRecord, InUse, NotFound, Refused, StorageVersionError
-from localworld.maintenance.directory_copy import INCOMPLETE
+from localworld.maintenance.directory_copy import INCOMPLETE, blobs_in
 from localworld.maintenance.snapshot import SnapshotDisk, held_still
+from localworld.maintenance.verify.blob_check import BlobCheck
 from localworld.maintenance.verify.findings import Damage, Findings
 from localworld.maintenance.verify.run_check import Replayed, check_run
 from localworld.maintenance.verify.world_check import WorldCheck
@@ -33,6 +36,7 @@ class Verified:
     runs: int
     events: int
     records: int
+    blobs: int
     damage: list[Damage]
 
 
@@ -41,15 +45,16 @@ def verify(
 ) -> Verified:
     with ExitStack() as stack:
         try:
-            raw_store = (_tables if config.store else _directory)(config, stack, repair)
+            raw_store, store = (tables if config.store else _directory)(config, stack, repair)
         except InUse as error:
             raise InUse(f"{error}. Stop it before repairing" if repair else str(error)) from None
         findings, runs = Findings(raw_store), 0
+        blobs = BlobCheck(findings, store)
         try:
             world = WorldCheck(findings, Clock().now())
             kept = (run_id for run_id in raw_store.run_ids() if run_id not in world.pruned)
             for runs, run_id in enumerate(kept, 1):
-                world.add(run_id, _checked(findings, run_id))
+                world.add(run_id, _checked(findings, blobs, run_id))
                 progress(runs)
             world.finish()
             for fault in raw_store.own_faults():
@@ -59,15 +64,16 @@ def verify(
             raw_store.mendable = False
         found = findings.settle(repair=repair)
     ok = all(each.repaired for each in found)
-    return Verified(ok, runs, findings.events, findings.records, found)
+    return Verified(ok, runs, findings.events, findings.records, blobs.blobs, found)
 
 
-def _checked(findings: Findings, run_id: str) -> Replayed | None:
+def _checked(findings: Findings, blobs: BlobCheck, run_id: str) -> Replayed | None:
     try:
-        return check_run(findings, run_id)
+        return check_run(findings, blobs, run_id)
     except (OSError, CorruptRecord) as error:  # a folder or a page, not one record
         where = findings.raw_store.address(Run, (run_id,))
         findings.at(where, f"has records that cannot be listed: {error}", run_id)
+        blobs.finish_run(run_id, whole=False)
         return None
 
 
@@ -106,8 +112,9 @@ def require_owner(config: Config) -> None:
         )
 
 
-def _directory(config: Config, stack: ExitStack, repair: bool) -> RawStore:
+def _directory(config: Config, stack: ExitStack, repair: bool) -> tuple[RawStore, BlobStore]:
     disk = existing_directory(config, stack)
+    stack.enter_context((blobs := blobs_in(disk.shown_as)).without_collection())
     if repair:
         require_owner(config)
         disk.lock(read_only=False)
@@ -115,7 +122,7 @@ def _directory(config: Config, stack: ExitStack, repair: bool) -> RawStore:
     elif changes := stack.enter_context(held_still(disk)):
         stack.callback(os.close, dir_fd := os.open(disk.shown_as, os.O_RDONLY))
         disk = SnapshotDisk(dir_fd, disk.shown_as, changes)
-    return FilesRawStore(disk, writing=repair)
+    return FilesRawStore(disk, writing=repair), blobs
 
 
 class _NoLock(Disk):
@@ -125,7 +132,8 @@ class _NoLock(Disk):
         pass
 
 
-def _tables(config: Config, stack: ExitStack, repair: bool) -> RawStore:
+def tables(config: Config, stack: ExitStack, repair: bool) -> tuple[RawStore, BlobStore]:
+    """A SQL World as it is at one moment, with blobs that stay until the stack is closed."""
     from localworld.backends.sql.raw_store import SqlRawStore
     from localworld.backends.sql.sqlite import SQLiteBackend
 
@@ -134,14 +142,16 @@ def _tables(config: Config, stack: ExitStack, repair: bool) -> RawStore:
         backend = stack.enter_context(backend_for(config, create=False))
     else:
         backend = SQLiteBackend(store, _NoLock(-1, store.shown))
+        backend.blobs = LocalBlobStore(f"{store.path}-blobs")
     backend.open(read_only=True)
     stack.callback(backend.close)
+    stack.enter_context(backend.blobs.without_collection())
     if isinstance(backend, SQLiteBackend):
         if repair:
             backend.db.rows("PRAGMA query_only = OFF")
         else:
             backend.db.rows("BEGIN")
-        return SqlRawStore(backend, backend.db.transaction)
+        return SqlRawStore(backend, backend.db.transaction), backend.blobs
     postgres = cast("PostgresBackend", backend)
     db = postgres.db
     db.rows("SET idle_in_transaction_session_timeout = 0")
@@ -153,4 +163,4 @@ def _tables(config: Config, stack: ExitStack, repair: bool) -> RawStore:
         stack.push(lambda failed, *_: None if failed else db.commit())
     else:
         db.script("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-    return SqlRawStore(postgres, nullcontext)
+    return SqlRawStore(postgres, nullcontext), backend.blobs
