@@ -29,9 +29,10 @@ class BlobDisk:
 
     def make_folders(self, *names: str) -> None:
         if self.size(names[-1]) is None:
-            for name in ("", *names):
+            self._make_folder("")
+            self.sync("..")  # before the last name exists, which tells others that this is done
+            for name in names:
                 self._make_folder(name)
-            self.sync("..")
 
     def _make_folder(self, name: str) -> None:
         with suppress(FileExistsError):

@@ -102,12 +102,12 @@ class Simulation(logging.Handler):
             self._hire_callers()
             while not self._life(self._serve) or not self._is_finished():
                 pass
+            if not any(what in ("CRASH", "FAILS", "MISHAP") for what, _ in self.trace):
+                assert not self._unused_blobs(), "a World that met no fault has unused blobs"
             self.faults.heal()
             self.aftershocks = 0
             if self.rng.random() < 0.5:
                 self._lose_power()
-            if not any(what in ("CRASH", "FAILS", "MISHAP") for what, _ in self.trace):
-                assert not self._unused_blobs(), "a World that met no fault has unused blobs"
             self._life(lambda *_: None)
             if self._unused_blobs():
                 self._life(partial(self._serve, least_seconds=blob_collector.FIRST_SECONDS + 1))

@@ -4,12 +4,15 @@ import itertools
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from localworld.backends import files
 from localworld.blobs import local
+from localworld.coordinator.retention.blob_collector import BlobCollector
+from localworld.errors import CorruptRecord
 from tests.simulation import clients
 from tests.simulation.faults import SYNCS, CrashAt, UnsyncedFrame
 from tests.simulation.simulation import MODES, Simulation, how_to_repeat
@@ -97,3 +100,49 @@ def test_removing_a_sync_is_caught(site):
     seed = next((seed for seed in range(MOST_SEEDS_TO_CATCH) if fails(seed, site)), None)
     assert seed is not None, "no seed needs this sync: remove it, or simulate what does"
     simulate(seed)
+
+
+def _pins_only_what_it_writes(writer, blob):
+    with suppress(CorruptRecord):
+        return blob in writer.unfinished or bool(writer._store.path(blob))
+    writer._add_pin(f"{blob.hash}\n".encode())
+    return False
+
+
+async def _without_a_commit(collector):
+    await collector._commits.durable()
+
+
+_hashes_in = local.LocalBlobStore.hashes_in
+
+
+def _ignoring(prefix):
+    return lambda store, name: [] if name.startswith(prefix) else _hashes_in(store, name)
+
+
+BREAKS = {
+    "pins are ignored": (local.LocalBlobStore, "hashes_in", _ignoring("pins/")),
+    "later pins are ignored": (local.LocalBlobStore, "hashes_in", _ignoring("collecting")),
+    "a blob that is there is not pinned": (local._Writer, "_has", _pins_only_what_it_writes),
+    "a failed commit is taken as gone": (BlobCollector, "_settle", _without_a_commit),
+    "nothing is collected": (BlobCollector, "soon", lambda _: None),
+}
+
+
+def fails_with_blobs(seed, without_sync=None):
+    simulation = Simulation(seed, without_sync)
+    simulation.scripts = [clients.blobs]
+    try:
+        simulation.run()
+    except AssertionError:
+        return True
+    return False
+
+
+@pytest.mark.parametrize("name", BREAKS)
+def test_a_broken_collection_is_caught(name, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(*BREAKS[name])
+        seed = next(filter(fails_with_blobs, range(MOST_SEEDS_TO_CATCH)), None)
+    assert seed is not None
+    assert not fails_with_blobs(seed)

@@ -8,7 +8,7 @@ from functools import partial
 
 from localworld.blobs.store import BlobStore
 from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.tasks import Tasks
+from localworld.coordinator.tasks import Task, Tasks
 from localworld.errors import Unavailable
 from localworld.ipc.reactor import Reactor
 
@@ -23,7 +23,7 @@ class BlobPins:
 
     def __post_init__(self) -> None:
         self._numbers = itertools.count(1)
-        self._due: set[str] = set()
+        self._due: dict[str, Task] = {}
         self._used: set[str] = set()
         # Blobs may be left that no commit is going to name.
         self.on_abandoned: Callable[[], None] = lambda: None
@@ -45,15 +45,19 @@ class BlobPins:
 
     def release(self, pin: str, *, abandoned: bool = False) -> None:
         """Once all that is staged now is durable, or has failed."""
-        self._due.add(pin)
-        self._tasks.spawn(self._release_when_durable(pin, abandoned))
+        self._due[pin] = self._tasks.spawn(self._release_when_durable(pin, abandoned))
+
+    def close(self) -> None:
+        """The next start releases those that are left."""
+        for task in self._due.values():
+            task.cancel()
 
     async def _release_when_durable(self, pin: str, abandoned: bool) -> None:
         with suppress(Unavailable):
             await self._commits.durable(deferrable=True)
 
         def released(_: object) -> None:
-            self._due.discard(pin)
+            self._due.pop(pin, None)
             if abandoned:
                 self.on_abandoned()
 

@@ -61,6 +61,7 @@ class BlobCollector:
 
     def close(self) -> None:
         """Once no work is left off the loop. The process may live on, and must not keep a lock."""
+        self._pins.close()
         with suppress(Unavailable):
             self._locks.close()
 
