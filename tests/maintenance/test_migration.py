@@ -13,6 +13,7 @@ from localworld.maintenance import contents, copying, migration, migration_marke
 from localworld.maintenance.migration import migrate
 from localworld.model.events import Event
 from localworld.model.records import (
+    BlobUse,
     Checkpoint,
     Chunk,
     Note,
@@ -34,6 +35,7 @@ def whole_story():
     output += [Chunk("long", "é", at, b"%d" % at) for at in range(9)]
     output += [Stream("long", "é", 9), WriteKey("long", "é\nk")]
     output += [QueuedWrite("long", "s0-1", "s0", 1, "é", False, b"[9]")]
+    output += [BlobUse("long", "s0", {})]
     steps = [step_created(f"s{at}") for at in range(20)]
     return [
         *story(),

@@ -24,6 +24,7 @@ class BlobPins:
     def __post_init__(self) -> None:
         self._numbers = itertools.count(1)
         self._due: dict[str, Task] = {}
+        self._closed = False
         self._used: set[str] = set()
         # Blobs may be left that no commit is going to name.
         self.on_abandoned: Callable[[], None] = lambda: None
@@ -45,10 +46,12 @@ class BlobPins:
 
     def release(self, pin: str, *, abandoned: bool = False) -> None:
         """Once all that is staged now is durable, or has failed."""
-        self._due[pin] = self._tasks.spawn(self._release_when_durable(pin, abandoned))
+        if not self._closed:
+            self._due[pin] = self._tasks.spawn(self._release_when_durable(pin, abandoned))
 
     def close(self) -> None:
         """The next start releases those that are left."""
+        self._closed = True
         for task in self._due.values():
             task.cancel()
 

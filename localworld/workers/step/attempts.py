@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from localworld import codec
+from localworld.blobs.envelope import Blob, envelope_of
 from localworld.codec import handles
 from localworld.codec.failures import capture
 from localworld.codec.typecheck.arguments import spread
@@ -38,6 +39,11 @@ def enter(
     values = values.under(message["pin"])
     args, kwargs = spread(step.fn, codec.decode(message["input"], values))
     checkpoint = None if saved is None else codec.decode(saved, values)
+    if referenced := envelope_of(saved).referenced:  # read later, perhaps once it is replaced
+        values.pinned = True
+        with values.store.writer(values.pin) as writer:
+            for hash, size in referenced.items():
+                writer.keep(Blob(hash, size))
     started_at = datetime.fromtimestamp(message["run_started_at"], UTC)
     run = RunInfo(message["origin"], message["workflow"], started_at)
     info = in_step.StepInfo(message["step_id"], message["run_id"], message["attempt"], checkpoint)

@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import localworld as lw
+from localworld import codec
 from localworld.backends.files.records.layout import stem
 from localworld.cli.group import localworld
 from localworld.maintenance import contents
@@ -34,7 +35,8 @@ def use_everything(config):
         for name in ("loser", "taker"):
             run = client.start(flows.holder, "t", True, 3600, id=name)
             eventually(lambda name=name: held_by(client, "t") == name)
-        client.resume("t", 1, key="once")
+        whole = codec.encode(flows.LARGE)  # with no blob, and so stored as a large payload
+        world.request("hooks.resume", {"token": "t", "payload": whole, "key": "once"}).result()
         run.result(PATIENCE)
         client.start(flows.relay, 1, id="x" * 100)
         eventually(lambda: held_by(client, "baton"))
