@@ -65,7 +65,7 @@ class BlobDisk:
         with open(
             os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400), "wb"
         ) as file:
-            file.writelines(chunks)
+            filesystem.write_steadily(file, chunks)
 
     def append(self, name: str, data: bytes, *, create: bool = True) -> None:
         flags = os.O_WRONLY | os.O_APPEND | (os.O_CREAT if create else 0)

@@ -4,8 +4,10 @@ import ctypes
 import errno
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, BinaryIO
 
 from localworld import system
 
@@ -88,3 +90,35 @@ def network_filesystem(path: str) -> str | None:
         if mounts.get(point) in _NETWORK and os.stat(point).st_dev == os.stat(path).st_dev:
             return str(mounts[point])
     return None
+
+
+_PIECE_BYTES = 4 << 20  # from 2 MiB up, a reader can map it in huge pages
+_PIECES_IN_FLIGHT = 4
+_START_WRITING, _WAIT_UNTIL_WRITTEN = 2, 7  # flags of `sync_file_range`
+
+
+def write_steadily(file: BinaryIO, chunks: Iterable[bytes | memoryview]) -> None:
+    """Has the disk keep up, so that the final sync is short and holds up nobody else's."""
+    written = started = 0
+    for chunk in chunks:
+        view = memoryview(chunk)
+        for first in range(0, len(view), _PIECE_BYTES):
+            written += file.write(view[first : first + _PIECE_BYTES])
+            if written - started >= _PIECE_BYTES:
+                _write_back(file, started, _START_WRITING)
+                if (behind := started - _PIECES_IN_FLIGHT * _PIECE_BYTES) >= 0:
+                    _write_back(file, behind, _WAIT_UNTIL_WRITTEN)
+                started += _PIECE_BYTES
+
+
+def _write_back(file: BinaryIO, offset: int, flags: int) -> None:
+    """An error that waiting finds is not reported again by the sync, so it is raised here."""
+    if call := _sync_file_range():
+        failed = call(file.fileno(), ctypes.c_int64(offset), ctypes.c_int64(_PIECE_BYTES), flags)
+        if failed and (code := ctypes.get_errno()) not in (errno.ENOSYS, errno.EINVAL, errno.EPERM):
+            raise OSError(code, os.strerror(code))
+
+
+@cache
+def _sync_file_range() -> Any:
+    return getattr(ctypes.CDLL(None, use_errno=True), "sync_file_range", None)
