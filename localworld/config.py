@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from localworld.errors import InvalidInput
-from localworld.store_url import parse_store
+from localworld.store_url import parse_blobs, parse_store
 from localworld.units import Duration, seconds, size_in_bytes
 
 SOCKET_NAME = "locks/world.sock"
@@ -19,6 +19,7 @@ class Config:
 
     dir: str | os.PathLike[str] = ".workflows"
     store: str | None = field(default=None, repr=False)  # a SQL store's URL, in place of `dir`
+    blobs: str | None = None  # for Postgres: s3://bucket/prefix or a shared folder
     workers: int | None = None  # one per CPU that this process may use; 0 runs steps in-process
     base_url: str | None = None
     commit: Literal["journal", "files"] = "journal"
@@ -35,6 +36,13 @@ class Config:
             raise InvalidInput("dir must not be empty")
         if self.store is not None:
             parse_store(self.store)
+        if self.blobs is not None:
+            parse_blobs(self.blobs)
+            if not (self.store and parse_store(self.store).shared):
+                raise InvalidInput(
+                    "blobs is only for a Postgres store: a directory or a SQLite file keeps its "
+                    "blobs with it, on its own disk"
+                )
         workers = self.workers
         if workers is not None and not (type(workers) is int and 0 <= workers <= MAX_WORKERS):
             raise InvalidInput(f"workers must be from 0 to {MAX_WORKERS:,}, not {workers!r}")

@@ -1,4 +1,4 @@
-"""The URL of a SQL store, and keeping its password out of sight."""
+"""The URLs of a SQL store and its blobs, and keeping its password out of sight."""
 
 import os
 import re
@@ -11,6 +11,7 @@ _SQLITE, _POSTGRES = ("sqlite",), ("postgresql", "postgres")
 # Up to the last "@": a password that should have been escaped is hidden all the same.
 _IN_AUTHORITY = re.compile(r"^((?:[^:]*:/+)?+[^:/@]*):(.*)@", re.DOTALL)
 _IN_QUERY = re.compile(r"(password\s*=\s*)([^&]*)", re.IGNORECASE)
+_S3 = re.compile(r"s3://[\w.-]+(/(?!\.\.?(/|$))[\w.!*'()=+-]+)*", re.ASCII)
 _EXAMPLES = "sqlite:///world.db or postgresql://user@host/database"
 
 
@@ -66,3 +67,18 @@ def parse_store(url: str) -> Store:
             "a SQLite store names a file, as in sqlite:///world.db or sqlite:////srv/world.db"
         )
     return Store(url.strip(), os.path.realpath(os.path.expanduser(rest[1:])))
+
+
+def parse_blobs(url: str) -> str:
+    """A place for a Postgres World's blobs, in the one spelling that the World records."""
+    if not isinstance(url, str):
+        raise InvalidInput(f"blobs must be a string, not a {type(url).__name__}")
+    if _S3.fullmatch(bucket := url.strip().rstrip("/")):
+        return bucket
+    path = unquote(url.removeprefix("file://")) if url.startswith("file:///") else url
+    if os.path.isabs(path) and path.isprintable() and os.path.normpath(path).strip("/"):
+        return os.path.normpath(path)
+    raise InvalidInput(  # without the URL, which may hold a key
+        "blobs must be s3://bucket/prefix, with any credentials in the AWS_* variables, "
+        "or the absolute path of a folder that every host has"
+    )

@@ -3,16 +3,17 @@ from contextlib import closing
 
 import pytest
 
-from tests import chromium
+from tests import chromium, seaweed
 from tests.harness import Project
 from tests.postgres import MISSING, Server, require
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_settings_from_the_shell():
+def _no_settings_from_the_shell(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("LOCALWORLD_")]:
             patch.delenv(name)
+        patch.setenv("LOCALWORLD_CACHE", str(tmp_path_factory.mktemp("cache")))
         # Or each of the many processes that the tests start would compile the package anew.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
@@ -45,6 +46,6 @@ def postgres_url(postgres):
 
 def pytest_terminal_summary(terminalreporter):
     reasons = [str(report.longrepr) for report in terminalreporter.stats.get("skipped", [])]
-    for missing in (MISSING, chromium.MISSING):
+    for missing in (MISSING, chromium.MISSING, seaweed.MISSING):
         if count := sum(missing in reason for reason in reasons):
             terminalreporter.line(f"Skipped {count} tests. {missing}.", yellow=True)

@@ -8,10 +8,9 @@ from localworld.backends.files.backend import FilesBackend
 from localworld.backends.files.disk import Disk
 from localworld.backends.interface import Backend
 from localworld.blobs.local import LocalBlobStore
-from localworld.blobs.scratch import scratch_store
 from localworld.config import Config, shown
 from localworld.errors import InvalidInput, NotFound
-from localworld.store_url import parse_store
+from localworld.store_url import parse_blobs, parse_store
 from localworld.system import filesystem
 
 
@@ -61,8 +60,8 @@ def backend_at(config: Config, dir_fd: int | None) -> Backend:
     """The backend, not yet opened. The SQL libraries are imported only when they are needed."""
     backend = _records_at(config, dir_fd)
     if dir_fd is None:
-        backend.blobs = scratch_store()
-    elif config.store:
+        return backend  # which has its own blobs
+    if config.store:
         backend.blobs = LocalBlobStore(f"{parse_store(config.store).path}-blobs")
     else:
         folder = os.path.realpath(filesystem.path_of(dir_fd))
@@ -79,7 +78,7 @@ def _records_at(config: Config, dir_fd: int | None) -> Backend:
         except ImportError as error:
             advice = "install it with: pip install 'localworld[postgres]'"
             raise InvalidInput(f"a Postgres store needs psycopg ({error}); {advice}") from None
-        return PostgresBackend(store)
+        return PostgresBackend(store, config.blobs and parse_blobs(config.blobs))
     if store is None:
         return FilesBackend(Disk(dir_fd, os.fspath(config.dir)), commit=config.commit)
     from localworld.backends.sql.sqlite import SQLiteBackend

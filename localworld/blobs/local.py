@@ -73,7 +73,7 @@ class LocalBlobStore(BlobStore):
 
     def verify(self, blob: Blob) -> None:
         with self._reading(blob):
-            if _hashed(self.disk.chunks(blob.hash)) != blob:
+            if store.hashed(self.disk.chunks(blob.hash)) != blob:
                 raise CorruptRecord(f"the blob {self.shown_as}/{blob.hash} does not match its hash")
 
     @contextmanager
@@ -163,14 +163,6 @@ class LocalBlobStore(BlobStore):
             self._remove_unfinished(lambda _: True)
 
 
-def _hashed(chunks: Iterable[bytes | memoryview]) -> Blob:
-    hasher, size = blake3(), 0
-    for chunk in chunks:
-        hasher.update(chunk)
-        size += len(chunk)
-    return Blob(hasher.hexdigest(), size)
-
-
 @dataclass
 class _Writer(BlobWriter):
     """Files are synced and named at the end, so that one value's blobs share the folder's sync."""
@@ -192,7 +184,7 @@ class _Writer(BlobWriter):
                     self._store.disk.remove(name)
 
     def put(self, data: memoryview) -> Blob:
-        blob = _hashed([data])
+        blob = store.hashed([data])
         if not self._has(blob):
             self._write(blob, [data])
         return blob

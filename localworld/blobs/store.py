@@ -10,10 +10,13 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from blake3 import blake3
+
 from localworld.blobs.envelope import Blob
 
 LEAST_BYTES = 64 << 10  # a smaller part of a value stays in its payload
 CHUNK_BYTES = 1 << 20
+PATH_SECONDS = 30.0  # for so long at least, the file that `BlobStore.path` gave stays
 
 # A pin's name begins with its kind, which says when it lapses if nobody releases it.
 COORDINATOR = "coordinator"  # when its coordinator, and so every worker that used it, is gone
@@ -21,11 +24,20 @@ PROCESS = "process"  # with the process that wrote under it
 UPLOAD = "upload"  # this long after its last use:
 UPLOAD_SECONDS = 3600.0
 
-Location = dict[str, Any]  # JSON, from which `opening.open_store` opens a store in any process
+# JSON, from which `opening.open_store` opens a store in any process. It may hold a password.
+Location = dict[str, Any]
 
 
 def new_pin(kind: str) -> str:
     return f"{kind}-{secrets.token_hex(12)}"
+
+
+def hashed(chunks: Iterable[bytes | memoryview]) -> Blob:
+    hasher, size = blake3(), 0
+    for chunk in chunks:
+        hasher.update(chunk)
+        size += len(chunk)
+    return Blob(hasher.hexdigest(), size)
 
 
 class Usage(NamedTuple):
@@ -74,7 +86,7 @@ class BlobStore(ABC):
 
     @abstractmethod
     def path(self, blob: Blob) -> str:
-        """A verified file on this machine, which the caller must not change."""
+        """A verified file on this machine, which the caller must not change. Open it soon."""
 
     @abstractmethod
     def load(self, blob: Blob) -> memoryview:

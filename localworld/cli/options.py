@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from localworld.client.transports.http import check_token, check_url
 from localworld.config import MAX_WORKERS, Config
 from localworld.errors import InvalidInput
-from localworld.store_url import is_store, parse_store
+from localworld.store_url import is_store, parse_blobs, parse_store
 from localworld.units import seconds, size_in_bytes
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -152,6 +152,13 @@ directory = _together(_dir, _store)
 world = _together(directory, _url, token("The bearer token for --url."))
 json_and_directory = _together(as_json, directory)
 json_and_world = _together(as_json, world)
+blobs = option(
+    "--blobs",
+    metavar="URL",
+    callback=checked(parse_blobs),
+    help="Where a new Postgres World keeps blobs, if not in the database: "
+    "s3://bucket/prefix or a shared folder.",
+)
 workers = option(
     "--workers",
     metavar="N",

@@ -6,7 +6,7 @@ from typing import Any
 from localworld.model.records import Key, Run
 
 VERSION = 2
-OLDEST_VERSION = 1  # it lacks `PLACES`. Its records have no checksums, and are read as they are
+OLDEST_VERSION = 1  # it lacks `PLACES` and blobs. Its records have no checksums
 
 # The state store makes this table. These fields of the view have a column too, to be searched by.
 RUNS: dict[str, Any] = {

@@ -88,6 +88,7 @@ _HANGUP = object()
     help="Remove finished runs after this long, such as 30d: by default, never.",
 )
 @options.directory
+@options.blobs
 def run(app: str, listen: tuple[str, int] | None, token: str | None, **settings: Any) -> None:
     """Serve the workflows of APP until stopped.
 

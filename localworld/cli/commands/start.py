@@ -67,6 +67,7 @@ def start(
 @options.output
 @options.always_json
 @options.directory
+@options.blobs
 def call(
     app: str,
     workflow: str,
@@ -76,6 +77,7 @@ def call(
     from_start: bool,
     workers: int | None,
     output: str | None,
+    blobs: str | None,
     **where: Any,
 ) -> None:
     """Run one workflow of APP, and print its result as JSON.
@@ -83,7 +85,7 @@ def call(
     It needs no coordinator, but uses one that is serving. Other runs are left as they are.
     """
     run_id = new_id("wrun") if id is None else check_name("a run ID", id)
-    config = Config(workers=workers, **where)
+    config = Config(workers=workers, blobs=blobs, **where)
     log_to_stderr(level=logging.WARNING, time_format="%H:%M:%S")
     parsed = payload = store = current = None
     try:

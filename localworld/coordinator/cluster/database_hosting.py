@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from localworld.backends.sql.postgres.backend import PostgresBackend
 from localworld.backends.sql.postgres.lease import News
-from localworld.blobs.store import COORDINATOR
 from localworld.coordinator.cluster.limits import SharedLimits
 from localworld.coordinator.cluster.queue import SharedQueue
 from localworld.coordinator.cluster.remote_validation import RemoteQuestions
@@ -49,7 +48,7 @@ class DatabaseHosting(Hosting):
 
     @property
     def pin_prefix(self) -> str:
-        return f"{COORDINATOR}-{self.backend.host}"
+        return self.backend.pin_prefix
 
     def _join(self, coordinator: Coordinator, on_cut_off: Callable[[], None] | None) -> None:
         self._coordinator, self._parts = coordinator, coordinator.parts

@@ -66,9 +66,9 @@ class ProcessLauncher:
         self._folder = os.getcwd()
         source: AppSource = runners if isinstance(runners, str) else locate(runners)
         path = [os.path.abspath(entry) for entry in sys.path]
+        self._blobs = json.dumps(blobs.location).encode()
         self._setup = {
             "source": source,
-            "blobs": blobs.location,
             "path": path,
             "bootstrap_path": [*path, os.path.dirname(PACKAGE_FOLDER)],
             "argv": list(sys.argv),
@@ -97,10 +97,15 @@ class ProcessLauncher:
             ours.callback(os.close, output)
             theirs.callback(os.close, their_output)
             stack = ours.enter_context(tempfile.TemporaryFile())
+            blobs, our_end = os.pipe()  # `ps e` would show its password in the environment
+            theirs.callback(os.close, blobs)
+            with open(our_end, "wb") as file:
+                file.write(self._blobs)
 
             pools = native_pools.defaults(os.environ)
             setup = {**self._setup, "pipe": their_pipe, "stack": stack.fileno(), "pools": [*pools]}
             setup["snapshot"] = snapshot = self._snapshot.fd
+            setup["blobs"] = blobs
             environment = {**os.environ, **pools, "_LOCALWORLD_WORKER": json.dumps(setup)}
             if role.runs_workflows:
                 environment |= REPLAY_ENVIRONMENT
@@ -116,7 +121,14 @@ class ProcessLauncher:
                 stdin=subprocess.DEVNULL,
                 stdout=their_output,
                 stderr=their_output,
-                pass_fds=(their_pipe, their_control, stack.fileno(), self._lock_fd, snapshot),
+                pass_fds=(
+                    their_pipe,
+                    their_control,
+                    stack.fileno(),
+                    self._lock_fd,
+                    snapshot,
+                    blobs,
+                ),
                 cwd=self._folder,
                 env=environment,
                 start_new_session=True,

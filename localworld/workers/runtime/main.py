@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import io
+import json
 import logging
 import os
 import resource
@@ -71,7 +72,8 @@ def _work(role: Role, pipe: WorkerPipe, stop_flag: int, setup: dict[str, Any]) -
     if role is Role.STEP:
         process_tree.run_as_batch()  # the coordinator has other workers to feed
     logging.getLogger().setLevel(logging.INFO)
-    new_worker, blobs = roles.worker_class(role), open_store(setup["blobs"])
+    with open(setup["blobs"]) as location:
+        new_worker, blobs = roles.worker_class(role), open_store(json.load(location))
     sys.path[:], sys.argv[:] = setup["path"], setup["argv"]
     snapshot = source_snapshot.install(setup["snapshot"])
     with app.worker_import():

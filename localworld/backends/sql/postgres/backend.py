@@ -13,7 +13,7 @@ from typing import Any, cast
 from localworld.backends.interface import LAST_NUMBER, Change, R, RunFilter, number_in
 from localworld.backends.sql import schema
 from localworld.backends.sql.backend import RunRow, SqlBackend
-from localworld.backends.sql.postgres import lease, locks, session
+from localworld.backends.sql.postgres import blob_place, lease, locks, session
 from localworld.backends.sql.postgres.claims import Claims
 from localworld.backends.sql.postgres.concurrency_counts import ConcurrencyCounts
 from localworld.backends.sql.postgres.connection import NOW, PostgresConnection
@@ -21,11 +21,14 @@ from localworld.backends.sql.postgres.host_registry import HostRegistry
 from localworld.backends.sql.postgres.lease import DatabaseClock, Lease, News
 from localworld.backends.sql.postgres.locks import LockedRun
 from localworld.backends.sql.postgres.run_cache import RunCache
+from localworld.blobs.shared import catalog
+from localworld.blobs.shared.store import SharedBlobStore
+from localworld.blobs.store import COORDINATOR
 from localworld.errors import CorruptRecord, InUse, LocalWorldError, Unavailable
 from localworld.ipc.frames import Message
 from localworld.model.events import Event
 from localworld.model.names import new_id
-from localworld.model.records import WORKFLOWS, Delivery, Note, Removal, Run, Step
+from localworld.model.records import WORKFLOWS, BlobUse, Delivery, Note, Removal, Run, Step
 from localworld.store_url import Store
 
 _DURABLE = (
@@ -42,6 +45,7 @@ _PLANNING = (
 _PLAN_ONCE = _PLANNING.format("generic", "off")
 _PLAN_EACH = _PLANNING.format("custom", "on")
 _TIMERS_PER_ROUND = 50
+_SINCE_VERSION_2 = f"{schema.PLACES};{catalog.TABLES}"
 # Whoever reads a completed run is likely to want its result next.
 _RUN_AND_END = """
 SELECT version, context, due_at IS NOT NULL, slot, body FROM localworld_runs LEFT JOIN LATERAL (
@@ -54,10 +58,13 @@ SELECT version, context, due_at IS NOT NULL, slot, body FROM localworld_runs LEF
 class PostgresBackend(SqlBackend):
     db: PostgresConnection
     clock: DatabaseClock
+    blobs: SharedBlobStore
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, blobs_url: str | None = None) -> None:
         super().__init__(store)
         self.host = new_id("host")
+        self.pin_prefix = f"{COORDINATOR}-{self.host}"
+        self.blobs, self._blobs_url = SharedBlobStore(store.url), blobs_url
         self.clock = DatabaseClock()
         idle = int(lease.IDLE_IN_TRANSACTION_SECONDS * 1000)
         setup = f"SET idle_in_transaction_session_timeout = {idle}; SET jit = off; "
@@ -81,6 +88,7 @@ class PostgresBackend(SqlBackend):
 
     def open(self, *, read_only: bool = False) -> None:
         script = schema.TABLES.format(text='TEXT COLLATE "C"', bytes="BYTEA")
+        script += f";{schema.HOST_TABLES};{_SINCE_VERSION_2}"
         try:
             if not read_only:
                 with self.db.guard():
@@ -90,18 +98,22 @@ class PostgresBackend(SqlBackend):
             exists = bool(self.db.rows(query + "AND schemaname = current_schema()"))
             if read_only:
                 self._require_schema(exists, None)
-            elif self._require_schema(exists, f"{script};{schema.HOST_TABLES};{schema.PLACES}"):
+            elif self._require_schema(exists, script):
                 self._refuse_older_hosts()
                 self.upgrade()
             self.commit_round([])
             self.clock.set(self.db)
+            self.blobs.use_schema(self.db.home.schema)
+            if self._blobs_url and not read_only:
+                blob_place.require(self.db, self.blobs, self._blobs_url)
         except BaseException:
             self.close()
             raise
 
     def upgrade(self) -> bool:
         if upgraded := super().upgrade():
-            self.db.rows(schema.PLACES)
+            for statement in _SINCE_VERSION_2.split(";"):
+                self.db.rows(statement)
         return upgraded
 
     def _refuse_older_hosts(self) -> None:
@@ -123,12 +135,15 @@ class PostgresBackend(SqlBackend):
             on_cut_off()
             for db in (self.db, self._payloads, self.host_registry.db):
                 db.interrupt()
+            self.blobs.db.close()
 
         db = self._connection(_FLEETING)
         self._is_host = on_cut_off is not None
         on_lapse = cut_off if on_cut_off else None
         self._lease = Lease(self.host, db, self.clock, on_news, on_lapse, self.deadline_fd)
         self._lease.start()
+        if self._is_host:  # a client's pins last only as long as a request
+            self.blobs.renewal.add(self.pin_prefix)
 
     def leave(self) -> None:
         """Call once this host's steps have ended: others then need not wait out its lease."""
@@ -136,6 +151,10 @@ class PostgresBackend(SqlBackend):
         if own:
             own.stop()
             self.end_round()
+            self.blobs.renewal.discard(self.pin_prefix)
+            if not own.overdue:
+                with suppress(LocalWorldError):
+                    self.host_registry.db.rows(catalog.LAPSE_NOW, self.pin_prefix, self.pin_prefix)
             if self._is_host and not own.overdue:
                 with suppress(LocalWorldError):
                     self.host_registry.resign()
@@ -145,6 +164,7 @@ class PostgresBackend(SqlBackend):
         self.end_round()
         for db in (self.db, self._payloads, self.host_registry.db):
             db.close()
+        self.blobs.close()
 
     def hosts(self) -> list[Message]:
         return self.host_registry.hosts()
@@ -275,12 +295,23 @@ class PostgresBackend(SqlBackend):
                 self.claims.release(released)
             for notice in lease.notices(self.host, news):
                 self.db.defer(lease.NOTIFY, self.db.home.channel, notice)
+            self._tell_collectors(changes)
             self.db.commit()
             self._run_cache.learn(changes, self._found)
         except CorruptRecord as damage:
             raise Unavailable(str(damage)) from None
         finally:
             self.end_round()
+
+    def _tell_collectors(self, changes: Sequence[Change]) -> None:
+        """A run can take blobs over from another with no pin, unseen by another host's listing.
+
+        This comes last, so that the round waits for nothing more while it holds collectors up.
+        """
+        records = (each for change in changes for one in change for each in one.records.values())
+        if hashes := {hash for use in records if type(use) is BlobUse for hash in use.blobs}:
+            self.db.defer(catalog.EXCLUDE_REMOVAL)
+            self.db.defer(catalog.NOTE_MEANWHILE, list(hashes))
 
     @contextmanager
     def _transaction(self, run_ids: Collection[str]) -> Iterator[None]:
