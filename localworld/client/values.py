@@ -75,7 +75,7 @@ class Sending:
     def __init__(self, values: Values, *, allow_pickle: bool = True) -> None:
         self._values = values
         self._allow_pickle = allow_pickle and values.allow_pickle and values.sends_pickles
-        self._ended = False
+        self._ended = self._unsent = False
         self.in_doubt = False  # the request got no answer, and may yet be committed
         self.pin: str | None = None  # once there is a blob
 
@@ -90,6 +90,9 @@ class Sending:
             if envelope_of(payload).has_pickle and not self.context.allow_pickle:
                 return encode(value, what, ValueContext(store, False), wrapped=wrapped)
             return payload
+        except BaseException:
+            self._unsent = True
+            raise
         finally:
             if self._ended:  # the caller was cancelled, and left this thread behind
                 self.release()
@@ -115,7 +118,7 @@ class Sending:
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
         self._ended = True
         refused = isinstance(error, LocalWorldError) and not isinstance(error, Unavailable)
-        if (error is None or refused) and not self.in_doubt:
+        if self._unsent or ((error is None or refused) and not self.in_doubt):
             self.release()
         elif self.pin:
             timer = threading.Timer(_IN_DOUBT_SECONDS, self.release)

@@ -29,13 +29,14 @@ def to_plain(
     envelope, value = unwrap(payload)
     expands = store is not None and sum(envelope.loaded.values()) <= MOST_EXPANDED_BYTES
     context = ValueContext(store, allow_pickle=False) if store and expands else None
-    return read(value, Plain(Reading(context, envelope), on_summary).walk)
+    return read(value, Plain(Reading(context, envelope), on_summary, MOST_EXPANDED_BYTES).walk)
 
 
 @dataclass
 class Plain:
     _reading: Reading
     _on_summary: Callable[[], object] = bool
+    _room_bytes: float = math.inf  # a value may hold the same blob any number of times
 
     def walk(self, node: Any) -> Any:
         if type(node) is list:
@@ -52,7 +53,9 @@ class Plain:
         if "summary" in node:
             self._on_summary()
             return {"type": part(node, "type", str), **part(node, "summary", dict)}
-        if "blob" in node and reading.context is None:
+        if "blob" in node:
+            self._room_bytes -= abs(part(node, "size", int))
+        if "blob" in node and (reading.context is None or self._room_bytes < 0):
             self._on_summary()
             about = {name: walk(node[name]) for name in ("shape", "dtype") if name in node}
             return {"type": tag, "bytes": part(node, "size", int), **about}
