@@ -53,7 +53,7 @@ def _unmark(word: str) -> str:
 def parse_arguments(
     parameters: Sequence[Parameter], args: Sequence[str], kwargs: Mapping[str, str]
 ) -> tuple[list[Any], dict[str, Any]]:
-    """Plain JSON values. Whether they fit is for the World to say."""
+    """Plain JSON values, files and folders. Whether they fit is for the World to say."""
     by_kind = {parameter["kind"]: parameter for parameter in parameters}
     by_index = dict(enumerate(p for p in parameters if p["kind"] in _POSITIONAL))
     by_name = {p["name"]: p for p in parameters if p["kind"] in _KEYWORD}
@@ -71,6 +71,14 @@ def parse_arguments(
 
 def parse_word(word: str, parameter: Parameter | None = None) -> Any:
     """A hook's payload has no `parameter`: only the workflow knows its type."""
+    if parameter is not None and (kinds := parameter.get("snapshots")):
+        from localworld.codec.files import File, Folder
+
+        if (path := as_text(word, parameter["annotation"])) is None:
+            return None
+        path = os.path.expanduser(path)
+        is_folder = "File" not in kinds or ("Folder" in kinds and os.path.isdir(path))
+        return Folder(path) if is_folder else File(path)
     if parameter is not None and (parameter["text"] or DECIMAL.fullmatch(parameter["annotation"])):
         is_file = word.startswith("@") and word.lower().endswith(".json")
         return _read(word[1:]) if is_file else as_text(word, parameter["annotation"])
@@ -91,7 +99,7 @@ def _read(path: str) -> Any:
     if len(data) > MAX_BYTES:
         raise TooLarge(
             f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a value; "
-            "pass its path instead, and read it in a step"
+            "give the parameter the type lw.File, and read it in a step"
         )
     if not data.strip():
         raise InvalidInput(f"{path} is empty; it must hold one JSON value")

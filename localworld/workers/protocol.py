@@ -39,6 +39,7 @@ class Parameter(TypedDict):
     required: bool
     default: str | None  # for people, if it is a short and simple value
     text: bool  # it takes a `str`, so text from a command line is not parsed as JSON
+    snapshots: NotRequired[list[str]]  # "File" or "Folder", which the command line makes of a path
 
 
 class ScheduleSpec(TypedDict):

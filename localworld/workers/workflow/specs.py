@@ -11,6 +11,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from localworld import codec
+from localworld.codec.files import File, Folder
 from localworld.codec.typecheck.annotations import Scope, resolve, show
 from localworld.codec.typecheck.arguments import by_name
 from localworld.codec.typecheck.conform import conform_arguments
@@ -67,7 +68,7 @@ def _describe_parameter(parameter: inspect.Parameter, scope: Scope) -> Parameter
         shown = ""
     else:
         shown = annotation if isinstance(annotation, str) else show(annotation)
-    return {
+    described: Parameter = {
         "name": parameter.name,
         "kind": parameter.kind.name,
         "annotation": shown,
@@ -75,6 +76,13 @@ def _describe_parameter(parameter: inspect.Parameter, scope: Scope) -> Parameter
         "default": _show_default(parameter.default),
         "text": _takes_text(annotation, scope),
     }
+    annotation, scope = resolve(annotation, scope)
+    is_union = get_origin(annotation) in (Union, UnionType)
+    kinds = [resolve(each, scope)[0] for each in get_args(annotation)] if is_union else [annotation]
+    snapshots = [kind.__name__ for kind in (File, Folder) if kind in kinds]
+    if snapshots and all(kind in (File, Folder, NoneType) for kind in kinds):
+        described["snapshots"] = snapshots
+    return described
 
 
 def _show_default(default: object) -> str | None:
