@@ -28,9 +28,9 @@ class BlobDisk:
         return f"{self.folder}/{name}"
 
     def make_folders(self, *names: str) -> None:
-        if self.size(names[-1]) is None:
+        if None in map(self.size, names):
             self._make_folder("")
-            self.sync("..")  # before the last name exists, which tells others that this is done
+            self.sync("..")  # before the names exist, which tell others that this is done
             for name in names:
                 self._make_folder(name)
 

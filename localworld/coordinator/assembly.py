@@ -78,7 +78,7 @@ class Parts:
             backend.next_run_number,
         )
         payloads, retries = LargePayloads(backend, reactor), DeliveryRetries(commits, queue)
-        pins = BlobPins(backend.blobs, hosting.pin_prefix, commits, tasks, reactor)
+        self.pins = pins = BlobPins(backend.blobs, hosting.pin_prefix, commits, tasks, reactor)
         self.collector = collector = BlobCollector(backend, commits, pins, tasks, reactor)
         pins.on_abandoned = collector.soon
         run_retries = RunRetries(records, commits, locks, payloads)
@@ -86,7 +86,7 @@ class Parts:
         self.pool = pool = Pool(reactor, launcher, config, on_worker_problem)
         streams = StreamWrites(records, commits, waiters, hosting.id)
         queued = QueuedWrites(commits, backend, streams, tasks)
-        requests = StepRequests(tasks, streams, records, commits)
+        requests = StepRequests(tasks, streams, records, commits, pins)
         files = FileSync(reactor, [os.fspath(config.dir), os.curdir])
         pool.on_closed.append(files.close)
         self.steps = steps = StepAttempts(

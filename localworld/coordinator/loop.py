@@ -43,7 +43,8 @@ class Coordinator:
         self.reactor = reactor
         self.hosting = hosting
         self.parts = Parts(config, hosting, reactor, launcher, self.sync, self._on_worker_problem)
-        self.requests = Requests(Router(*self.parts.operations, self, hosting), self.parts.tasks)
+        router = Router(*self.parts.operations, self, hosting)
+        self.requests = Requests(router, self.parts.tasks, self.parts.pins)
         self.start_problem: str | None = None
         self.storage_problem: str | None = None
         self.paused_until = 0.0  # after a failure of storage

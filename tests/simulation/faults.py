@@ -50,6 +50,14 @@ class Faults:
             self._calls, usual, self._is_place = SYNCS, 15, _COMMIT_POINTS.__contains__
         self._countdown = rng.randrange(most if soon else usual)
 
+    def aim_at(self, place, most):
+        """The next fault strikes one of the first syncs of this folder."""
+        self._calls, self._is_place, self._countdown = (
+            SYNCS,
+            place.__eq__,
+            self._rng.randrange(most),
+        )
+
     def at(self, call, path):
         if self._watching:
             return None

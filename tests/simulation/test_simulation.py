@@ -97,9 +97,10 @@ def fails(seed, without_sync=None):
 
 @pytest.mark.parametrize("site", list(sync_sites()))
 def test_removing_a_sync_is_caught(site):
-    seed = next((seed for seed in range(MOST_SEEDS_TO_CATCH) if fails(seed, site)), None)
+    failing = fails_with_blobs if site[0] == local.__file__ else fails
+    seed = next((seed for seed in range(MOST_SEEDS_TO_CATCH) if failing(seed, site)), None)
     assert seed is not None, "no seed needs this sync: remove it, or simulate what does"
-    simulate(seed)
+    assert not failing(seed)
 
 
 def _pins_only_what_it_writes(writer, blob):
@@ -132,6 +133,8 @@ BREAKS = {
 def fails_with_blobs(seed, without_sync=None):
     simulation = Simulation(seed, without_sync)
     simulation.scripts = [clients.blobs]
+    if seed % 2:
+        simulation.faults.aim_at("blobs", most=6)
     try:
         simulation.run()
     except AssertionError:

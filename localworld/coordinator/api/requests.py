@@ -7,6 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from localworld.blobs.envelope import has_envelope
+from localworld.coordinator.commit import BlobPins
 from localworld.coordinator.commit.waiters import News
 from localworld.coordinator.log import logger
 from localworld.coordinator.tasks import Task, Tasks
@@ -16,11 +18,23 @@ from localworld.queries.router import Router
 
 Reply = Callable[[Any, LocalWorldError | None], object]
 
+_PAYLOAD_DEPTH = 3  # a field of an item of a list that is a field of the input
+
+
+def _with_blobs(input: object, depth: int = _PAYLOAD_DEPTH) -> list[bytes]:
+    if isinstance(input, bytes):
+        return [input] if has_envelope(input) else []
+    if not (depth and isinstance(input, dict | list)):
+        return []
+    parts = input.values() if isinstance(input, dict) else input
+    return [payload for part in parts for payload in _with_blobs(part, depth - 1)]
+
 
 @dataclass(eq=False)
 class Requests:
     _router: Router
     _tasks: Tasks
+    _pins: BlobPins
 
     def __post_init__(self) -> None:
         self._open: dict[Reply, Task] = {}
@@ -43,9 +57,12 @@ class Requests:
     async def _serve(self, method: str, input: object, reply: Reply, connected: bool) -> None:
         output, failure = None, None
         try:
-            output = self._router.call(method, input)
-            if inspect.iscoroutine(output):
-                output = await (self._rationed(method, output) if connected else output)
+            if payloads := _with_blobs(input):
+                with self._pins.adopting(payloads) as pinned:
+                    await pinned
+                    output = await self._call(method, input, connected)
+            else:
+                output = await self._call(method, input, connected)
         except LocalWorldError as error:
             failure = error
         except Exception as error:
@@ -53,6 +70,12 @@ class Requests:
             failure = LocalWorldError(f"{method} failed with {error!r}; see the coordinator's log")
         del self._open[reply]
         reply(output, failure)
+
+    async def _call(self, method: str, input: object, connected: bool) -> Any:
+        output = self._router.call(method, input)
+        if inspect.iscoroutine(output):
+            output = await (self._rationed(method, output) if connected else output)
+        return output
 
     @types.coroutine
     def _rationed(self, method: str, work: Coroutine[Any, Any, Any]) -> Generator[Any, None, Any]:

@@ -1,15 +1,17 @@
 """The pins under which workers write blobs. Each lasts until its blobs' commit is durable."""
 
 import itertools
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from localworld.blobs.envelope import envelope_of
 from localworld.blobs.store import BlobStore
 from localworld.coordinator.commit.group_commit import GroupCommit
-from localworld.coordinator.tasks import Task, Tasks
-from localworld.errors import Unavailable
+from localworld.coordinator.tasks import Promise, Task, Tasks
+from localworld.errors import LocalWorldError, Unavailable
 from localworld.ipc.reactor import Reactor
 
 
@@ -48,6 +50,37 @@ class BlobPins:
         """Once all that is staged now is durable, or has failed."""
         if not self._closed:
             self._due[pin] = self._tasks.spawn(self._release_when_durable(pin, abandoned))
+
+    @contextmanager
+    def adopting(self, payloads: Iterable[bytes]) -> Iterator[Promise[None]]:
+        """Pins the blobs that a caller has sent, whose own pin lapses if it dies before the commit.
+
+        Await what it gives before staging them. That raises if one of them has gone already.
+        """
+        blobs, pin = {blob for each in payloads for blob in envelope_of(each).blobs}, self.new()
+        pinned: Promise[None] = Promise()
+        has_left = False
+
+        def keep() -> None:
+            with self._store.writer(pin) as writer:
+                for blob in sorted(blobs):
+                    writer.keep(blob)
+
+        def kept(work: Future[None]) -> None:
+            try:
+                pinned.resolve(work.result())
+            except LocalWorldError as error:
+                pinned.reject(error)
+            if has_left:
+                self.release(pin)
+
+        self._reactor.offload(keep, kept)
+        try:
+            yield pinned
+        finally:
+            has_left = True
+            if pinned.done:
+                self.release(pin)
 
     def close(self) -> None:
         """The next start releases those that are left."""

@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from localworld.coordinator.commit import GroupCommit, RecordCache, RunTransaction
+from localworld.blobs.envelope import has_envelope
+from localworld.coordinator.commit import BlobPins, GroupCommit, RecordCache, RunTransaction
 from localworld.coordinator.queue.retries import backoff
 from localworld.coordinator.steps.execution import StepExecution
 from localworld.coordinator.steps.queued_writes import queued_write
@@ -76,6 +77,7 @@ class StepRequests:
     _streams: StreamWrites
     _records: RecordCache
     _commits: GroupCommit
+    _pins: BlobPins
 
     def __post_init__(self) -> None:
         self._callers: dict[StepExecution, _Caller] = {}
@@ -141,7 +143,11 @@ class StepRequests:
         body = request.body
         if body["method"] in ("settle", "checkpoint", "streams.close") and caller.failure:
             raise caller.failure  # a checkpoint or a stream that lacks chunks must not look whole
-        if body["method"] == "checkpoint":
+        if body["method"] == "checkpoint" and has_envelope(body["value"]):
+            with self._pins.adopting([body["value"]]) as pinned:
+                await pinned
+                await self._checkpoint(caller, body["value"])
+        elif body["method"] == "checkpoint":
             await self._checkpoint(caller, body["value"])
         elif body["method"] == "streams.write":
             await self._write(caller, request, body)
