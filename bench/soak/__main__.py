@@ -144,7 +144,7 @@ def _problems(
         problems += audit.records(client, acknowledged, diary)
     server.stop()
     problems += (f"{process} is left" for process in living(psutil.Process().children(True)))
-    return [*problems, *audit.files(server.dir, server.temp)]
+    return [*problems, *audit.blobs(server.dir), *audit.files(server.dir, server.temp)]
 
 
 def _kill_descendants() -> None:

@@ -14,8 +14,21 @@ import localworld as lw
 DIARY = "diary.jsonl"
 LOCKS = "locks"
 PARTS = 4  # of a step that saves checkpoints
+BLOB_BYTES = 80_000
 
 tireless = lw.step(retries=1000, backoff=(0.01, 0.05))
+
+
+def bulk(word: object) -> bytes:
+    """Large enough for a blob."""
+    return f"{word};".encode().ljust(BLOB_BYTES, b".")
+
+
+def word_of(data: bytes) -> str:
+    word = data.partition(b";")[0].decode(errors="replace")
+    if data != bulk(word):
+        note("damaged")
+    return word
 
 
 def note(kind: str, **facts: object) -> None:
@@ -63,13 +76,30 @@ def shell_out(seconds: float, after: list[str]) -> str:
 @tireless
 def in_parts(seconds: float, after: list[str]) -> str:
     with execution(after) as (mark, _):
-        done = lw.step_info().checkpoint or 0
+        done = int(word_of(lw.step_info().checkpoint or bulk(0)))
         note("resumed", part=done)
         for part in range(done + 1, PARTS + 1):
             time.sleep(seconds / PARTS)
-            lw.checkpoint(part)
+            lw.checkpoint(bulk(part))  # all jobs write the same few, which the collector removes
             note("saved", part=part)
             lw.progress(part, PARTS)
+        return mark
+
+
+@tireless
+def pack(seconds: float, after: list[str]) -> tuple[str, bytes, lw.Ref[bytes]]:
+    with execution(after) as (mark, _):
+        ref = lw.put(bulk(f"put {mark}"))
+        time.sleep(seconds)  # a kill now leaves a blob that nothing names
+        return mark, bulk(mark), ref
+
+
+@tireless
+def unpack(data: bytes, ref: lw.Ref[bytes], built: bytes, after: list[str]) -> str:
+    with execution(after) as (mark, _):
+        words = [word_of(each) for each in (data, ref.get(), built)]
+        if words != [after[0], f"put {after[0]}", f"built {after[0]}"]:
+            note("damaged")
         return mark
 
 
@@ -83,7 +113,9 @@ async def fetch(seconds: float, after: list[str]) -> str:
 @lw.workflow
 async def branch(seconds: float, after: list[str]) -> str:
     mark = await in_parts(seconds, after)
+    mark, data, ref = await pack(seconds / 2, [mark])
     await lw.sleep(seconds)
+    mark = await unpack(data, ref, bulk(f"built {mark}"), [mark])
     return await compute(seconds / 4, [mark])
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 import localworld as lw
 from bench.soak import app
 from bench.soak.load import Acknowledged
+from localworld.maintenance.verify.verification import verify
 
 Diary = dict[tuple[str, str], list[dict]]
-_STEPS = {"job": 4, "branch": 2}
+_STEPS = {"job": 4, "branch": 4}
 
 
 def read_diary(folder: Path) -> Diary:
@@ -32,7 +33,7 @@ def records(client: lw.Client, acknowledged: list[Acknowledged], diary: Diary) -
         if info.status != "completed" or len(steps) != _STEPS[info.workflow]:
             yield f"run {run.id} is {info.status}, with {len(steps)} steps"
             continue
-        recorded |= {step.output for step in steps}
+        recorded |= {_mark(step) for step in steps}
         events = Counter((event.type, event.subject) for event in run.events(payloads=False))
         streamed = set(run.stream())
         for step in steps:
@@ -50,9 +51,13 @@ def records(client: lw.Client, acknowledged: list[Acknowledged], diary: Diary) -
             yield f"step {step_id} of {run_id} was given a result that was later lost"
 
 
+def _mark(step: lw.StepDetails) -> str:
+    return step.output[0] if step.name == "pack" else step.output
+
+
 def _step(step: lw.StepDetails, events: Counter, notes: list[dict]) -> Iterator[str]:
     marks = [note["mark"] for note in notes if note["kind"] == "began"]
-    if marks[-1:] != [step.output] or events["step_completed", step.id] != 1:
+    if marks[-1:] != [_mark(step)] or events["step_completed", step.id] != 1:
         yield "ran again after its result was recorded"
     if len(marks) > events["step_started", step.id]:
         yield "ran more often than its log says"
@@ -60,14 +65,31 @@ def _step(step: lw.StepDetails, events: Counter, notes: list[dict]) -> Iterator[
     for note in notes:
         if note["kind"] == "overlap":
             yield "ran while a process of an earlier execution was alive"
+        elif note["kind"] == "damaged":
+            yield "was handed a blob with the wrong bytes"
         elif note["kind"] == "saved":
             saved = note["part"]
         elif note["kind"] == "resumed" and note["part"] < saved:
             yield f"resumed from checkpoint {note['part']}, though it had saved {saved}"
 
 
+def blobs(dir: Path) -> Iterator[str]:
+    """A closed World has each blob that its runs need, whole, and no other."""
+    checked = verify(lw.Config(dir=dir))
+    yield from (f"{each.where} {each.problem}" for each in checked.damage)
+    if (stored := len(list(dir.glob(f"blobs/{'?' * 64}")))) != checked.blobs:
+        yield f"{stored} blobs are stored, and the runs need {checked.blobs}"
+
+
 def files(dir: Path, temp: Path) -> Iterator[str]:
     """What a closed World whose runs have all ended should not hold."""
-    for pattern in ("**/*.tmp", "journal/*", "queue/*", "checkpoints/*/*", "unclosed"):
+    for pattern in (
+        "**/*.tmp",
+        "journal/*",
+        "queue/*",
+        "checkpoints/*/*",
+        "unclosed",
+        "blobs/tmp/*",
+    ):
         yield from (f"{path} is left" for path in dir.glob(pattern))
     yield from (f"{path} is left" for path in temp.iterdir())

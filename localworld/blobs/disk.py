@@ -104,6 +104,8 @@ class BlobDisk:
         """Gives whether it got the lock."""
         fd = os.open(self.path(name), os.O_RDONLY | os.O_CREAT, 0o600)
         try:
+            if os.geteuid() == 0 and (owner := os.stat(self.folder)).st_uid:  # as in a backup
+                os.fchown(fd, owner.st_uid, owner.st_gid)
             try:
                 fcntl.flock(
                     fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (not wait) * fcntl.LOCK_NB
@@ -131,6 +133,10 @@ class BlobDisk:
         stamp = int(time.time()) * _BILLION + _mark(blob)
         with suppress(OSError):
             os.utime(self.path(name), ns=(stamp, stamp))
+
+    def distrust(self, name: str) -> None:
+        with suppress(OSError):
+            os.utime(self.path(name), ns=(0, 0))
 
     def is_trusted(self, name: str, blob: Blob) -> bool:
         """Whether any process has verified it in the last minutes, since the machine started."""

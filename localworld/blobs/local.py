@@ -74,6 +74,7 @@ class LocalBlobStore(BlobStore):
     def verify(self, blob: Blob) -> None:
         with self._reading(blob):
             if store.hashed(self.disk.chunks(blob.hash)) != blob:
+                self.disk.distrust(blob.hash)
                 raise CorruptRecord(f"the blob {self.shown_as}/{blob.hash} does not match its hash")
 
     @contextmanager
@@ -137,7 +138,7 @@ class LocalBlobStore(BlobStore):
             self.disk.remove(_PINNED_MEANWHILE)
             self.disk.append(_PINNED_MEANWHILE, b"")
             pins = self._live_pins()
-            pinned = {hash for pin in pins for hash in self.hashes_in(f"{_PINS}/{pin}")}
+            pinned = {hash for pin in sorted(pins) for hash in self.hashes_in(f"{_PINS}/{pin}")}
             abandoned = [n for n in self.disk.names(_UNFINISHED) if n.partition(".")[0] not in pins]
         for name in abandoned:
             self.disk.remove(f"{_UNFINISHED}/{name}")

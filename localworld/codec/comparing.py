@@ -90,7 +90,8 @@ class _Form:
         envelope, text = unwrap(payload)
         self._reading = Reading(self._context, envelope)
         self._objects: list[tuple[str, bool]] = []
-        if len(text) >= LEAST_BYTES:  # version 0.1.0 had no blobs
+        # Version 0.1.0 had no blobs, and its instances were a little shorter.
+        if len(text) >= LEAST_BYTES or (len(text) >= LEAST_BYTES * 3 // 4 and b'"fields"' in text):
             text = _as_if_with_blobs(text, keeps_json=self._context is not None)
         return _Formed(read(text, self.walk), self._objects)
 
@@ -167,6 +168,20 @@ class _FormWithoutDefaults(_Form):
         self.saw_vars = saw_vars  # that is about the payload, and not about a default
 
 
+def _with_vars(node: Any) -> Any:
+    """As today's instances are stored, but for a dataclass with slots, which then only differs."""
+    if type(node) is list:
+        return [_with_vars(item) for item in node]
+    if type(node) is not dict:
+        return node
+    parts = {key: _with_vars(item) for key, item in node.items()}
+    if node.get(TAG) not in ("dataclass", "model"):
+        return parts
+    last = {key: parts.pop(key) for key in ("defaulted", "extra", "root") if key in parts}
+    attributes = parts.pop("attributes", {})
+    return parts | {"vars": attributes} | last
+
+
 def _as_if_with_blobs(text: bytes, *, keeps_json: bool) -> bytes:
     """The JSON that `encode` would give today for a large payload that was stored whole."""
 
@@ -187,8 +202,11 @@ def _as_if_with_blobs(text: bytes, *, keeps_json: bool) -> bytes:
         return {key: walk(item) for key, item in node.items()}
 
     def outlined(node: Any) -> Any:
-        inline = orjson.dumps(node)
-        return node if keeps_json or len(inline) < LEAST_BYTES else {TAG: "json", **_hashed(inline)}
+        if keeps_json:
+            return node
+        if b'"fields"' in (inline := orjson.dumps(node)) and b'"vars"' not in inline:
+            inline = orjson.dumps(_with_vars(node))
+        return node if len(inline) < LEAST_BYTES else {TAG: "json", **_hashed(inline)}
 
     tree = walk(read(text, lambda tree: tree))
     if type(tree) is dict and TAG not in tree:

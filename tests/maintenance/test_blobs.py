@@ -77,7 +77,9 @@ def test_blobs_go_through_every_backend_and_a_backup_and_no_pickle_is_loaded(
     checked, source = verify(world), world
     assert checked.blobs == usage(world).blobs >= 7  # the replaced checkpoints have gone
     for kind in ("sqlite", "postgres", "directory"):
-        target = place(kind)
+        target = replace(
+            place(kind), blobs=str(tmp_path / "shared") if kind == "postgres" else None
+        )
         assert migrate(source, target).blobs == checked.blobs
         assert verify(target) == checked
         if kind != "postgres":
@@ -88,6 +90,7 @@ def test_blobs_go_through_every_backend_and_a_backup_and_no_pickle_is_loaded(
             target = at(target, tmp_path / f"backup of {kind}")
             assert verify(target) == checked
         source = target
+    assert len(list(tmp_path.glob(f"shared/*/**/{hash_of('live')}*"))) == 1
     assert not trap.exists()
     finish(source)
     with lw.World.open(source, flows.runners) as served, lw.Client(served) as client:

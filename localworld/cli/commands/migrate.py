@@ -35,16 +35,18 @@ def _is_url(text: str) -> bool:
     help="A store's URL or a directory, which is new or empty.",
 )
 @options.json_and_directory
-def migrate(to: str, as_json: bool, **where: Any) -> None:
+@options.blobs
+def migrate(to: str, blobs: str | None, as_json: bool, **where: Any) -> None:
     """Copy a stopped World, live runs included, and verify the copy.
 
-    The source is only read. If this is interrupted, run it again.
+    The source is only read. If this is interrupted, run it again. --blobs is for the target.
     """
     from rich.console import Console
 
     from localworld.maintenance import migration
 
-    target = Config(store=to) if _is_url(to) else Config(dir=os.path.expanduser(to))
+    place: dict[str, Any] = {"store": to} if _is_url(to) else {"dir": os.path.expanduser(to)}
+    target = Config(blobs=blobs, **place)
     with Console(stderr=True).status("Opening") as status:
         done = migration.migrate(
             Config(**where), target, lambda stage, count: status.update(f"{stage}: {count:,}")
