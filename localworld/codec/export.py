@@ -20,7 +20,7 @@ from localworld.blobs.scratch import scratch_folder
 from localworld.blobs.store import CHUNK_BYTES, BlobStore
 from localworld.codec import archives, handles, refs
 from localworld.codec.context import Reading, ValueContext
-from localworld.codec.decoding import Decoder
+from localworld.codec.decoding import Decoder, json_blob
 from localworld.codec.plain import Plain
 from localworld.codec.scalars import read_base64
 from localworld.codec.tags import MARKER, TAG, Node, part, read
@@ -109,6 +109,9 @@ class _Exporter(Plain):
             return self._data(".bin" if tag == "bytes" else ".txt", node)
         if tag == "json" and not _contains((file := self._data(".json", node)).chunks(), MARKER):
             return file
+        if tag == "json":  # a single value's base64 may have made its JSON large
+            tree = json_blob(node, reading)[0]
+            return self.whole(tree) if type(tree) is dict and TAG in tree else None
         if tag == "ndarray" and node["dtype"] != "object":
             return _joined(".npy", [self._npy_header(node), self._data("", node)])
         if tag not in ("arrow", "pickle"):

@@ -180,4 +180,5 @@ class Service:
         deadline = clock.monotonic() + _EXIT_WAIT_SECONDS
         while pool.members and clock.monotonic() < deadline:
             self._reactor.turn(deadline - clock.monotonic())
+        coordinator.parts.tasks.drop_ready()
         pool.launcher.close()

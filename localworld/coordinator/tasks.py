@@ -87,6 +87,11 @@ class Tasks:
         while self.ready:
             self.ready.popleft().step()
 
+    def drop_ready(self) -> None:
+        """At the end. Python warns of a coroutine that is collected before it has begun."""
+        while self.ready:
+            self.ready.popleft().cancel()
+
     def sleep(self, seconds: float) -> Promise[None]:
         promise: Promise[None] = Promise()
         self._reactor.later(seconds, lambda: promise.resolve(None))

@@ -1,4 +1,4 @@
-"""Blobs for clients that open the store themselves. tests/http/test_blobs.py has the others."""
+"""Clients and blobs, in each store. tests/http/test_blobs.py has the other ways in."""
 
 import gc
 import os
@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import localworld as lw
+import localworld.http
 from localworld import testing
 from tests.harness import PATIENCE
+from tests.http.conftest import served
 
 
 @lw.workflow
@@ -35,6 +37,10 @@ def test_every_store_takes_blobs_and_obeys_the_app_about_pickles(backend, tmp_pa
             id = world.runs.create(idle).id
             world.streams.write(id, data[::-1])
             assert world.streams.get_chunks(id).items[0].value == data[::-1]
+            with served(localworld.http.app(world, token="t")) as url:
+                with lw.connect(url, token="t") as remote:
+                    assert remote.start(echo, data * 2).result(PATIENCE) == data * 2
+            assert world.request("blobs.usage", {}).result()["count"] == 3
             unread = [world.runs.get(run.id), run.info()]
         assert [details.output[0] for details in unread] == [data, data]
 

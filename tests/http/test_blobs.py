@@ -429,6 +429,11 @@ def test_the_ui_shows_a_summary_and_streams_the_download(site, web, tmp_path):
     got = web.get(f"{site.origin}/value?run={id}&part=output")
     assert np.array_equal(np.load(io.BytesIO(got.content)), data)
 
+    id = finished(site.local, KeyError(os.urandom(60_000))).id  # its base64 is a blob of JSON
+    assert "<dt>Type</dt><dd>KeyError</dd>" in web.get(f"{site.origin}/run?id={id}").text
+    got = web.get(f"{site.origin}/value?run={id}&part=output")
+    assert got.headers["content-disposition"] == 'attachment; filename="output.pickle"'
+
     (file := tmp_path / '<b>"é\r\n.html').write_text("<script>")
     id = finished(site.local, lw.File(file)).id
     assert "<b>" not in web.get(f"{site.origin}/run?id={id}").text

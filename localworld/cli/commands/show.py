@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from localworld.blobs.envelope import envelope_of
 from localworld.blobs.store import BlobStore
 from localworld.cli import connect, options
 from localworld.cli.output import attempts, relations, step_tables, terminal, waiting
@@ -21,6 +22,7 @@ from localworld.text import printable
 
 _LABEL_WIDTH = 11
 _VALUE_CHARACTERS = 500
+_LARGEST_READ_BYTES = 1 << 20
 
 
 @click.command()
@@ -92,6 +94,8 @@ def _facts(
 
 
 def _value(payload: bytes | None, store: BlobStore | None) -> str:
+    if sum(envelope_of(payload).loaded.values()) > _LARGEST_READ_BYTES:
+        store = None  # its summary says more than its first characters would
     text = terminal.to_json(plain_or_summary(payload, store))
     if len(text) <= _VALUE_CHARACTERS:
         return text

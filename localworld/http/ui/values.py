@@ -9,10 +9,11 @@ import orjson
 from starlette.responses import Response
 
 from localworld.blobs.envelope import Blob, envelope_of, unwrap
+from localworld.blobs.store import CHUNK_BYTES
 from localworld.client.values import Values
 from localworld.codec import to_plain
 from localworld.codec.plain import MOST_EXPANDED_BYTES
-from localworld.codec.tags import TAG
+from localworld.codec.tags import MARKER, TAG
 from localworld.errors import CorruptRecord, InvalidInput, NotFound, UndecodableValue
 from localworld.http.downloads import exported
 from localworld.http.ui.page_request import PageRequest
@@ -34,7 +35,9 @@ class Preview:
     summarized: bool = False  # it, or a part of it
 
 
-def preview(payload: bytes | None, *, one_line: bool = False) -> Preview | None:
+def preview(
+    payload: bytes | None, *, one_line: bool = False, most_bytes: int = _LARGEST_DECODED_BYTES
+) -> Preview | None:
     """No blob is read, and a large payload is never decoded: its preview is its start."""
     if payload is None:
         return None
@@ -44,7 +47,7 @@ def preview(payload: bytes | None, *, one_line: bool = False) -> Preview | None:
     facts: dict[str, str] = {}
     with suppress(UndecodableValue):  # such as an array, where NumPy is not installed
         size = sum(blob.size for blob in envelope_of(payload).blobs) or size
-        if len(payload) <= _LARGEST_DECODED_BYTES:
+        if len(payload) <= most_bytes:
             value = to_plain(payload, None, lambda: summaries.append(None))
             indent = None if one_line else 2
             bare = one_line and isinstance(value, str)
@@ -81,16 +84,18 @@ async def card(request: PageRequest, payload: bytes | None) -> Preview | None:
         if node[TAG] in ("json", "str") and (size := envelope_of(payload).loaded.get(hash)):
             blob = Blob(hash, size)
             try:
-                text = await asyncio.to_thread(_start_of, blob, request.transport.values)
+                return await asyncio.to_thread(_start_of, payload, blob, request.transport.values)
             except CorruptRecord as error:
                 return replace(shown, facts=shown.facts | {"problem": str(error)})
-            return Preview(text, shown.size_bytes, cut=True)
     return shown
 
 
-def _start_of(blob: Blob, values: Values) -> str:
-    first = next(values.reading().store.chunks(blob), b"")
-    return first[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")[:_VALUE_CHARACTERS]
+def _start_of(payload: bytes, blob: Blob, values: Values) -> Preview | None:
+    first, envelope = next(values.reading().store.chunks(blob), b""), envelope_of(payload)
+    if _tagged(payload)[TAG] == "json" and len(first) == blob.size and MARKER in first:
+        return preview(envelope.around(first), most_bytes=2 * CHUNK_BYTES)
+    text = first[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")[:_VALUE_CHARACTERS]
+    return Preview(text, sum(each.size for each in envelope.blobs), cut=True)
 
 
 async def download(request: PageRequest) -> Response:
