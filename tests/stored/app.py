@@ -6,6 +6,10 @@ import datetime
 import decimal
 import os
 import time
+import types
+from pathlib import Path
+
+import numpy as np
 
 import localworld as lw
 
@@ -129,6 +133,37 @@ async def undoing():
     await lw.sleep(DECADES)
 
 
+def bulky():
+    """Blobs of each kind, and a pickle. They repeat themselves, so that the archives are small."""
+    array = np.arange(10_000) % 3
+    return [array, b"ab" * 40_000, "é" * 70_000, [0] * 40_000, types.SimpleNamespace(array=array)]
+
+
+@lw.step
+def pack():
+    assert MAKING, "a recorded step ran again"
+    Path("packed").mkdir()
+    Path("packed/note.txt").write_text("kept")
+    return lw.put(bulky()), lw.File("packed/note.txt"), lw.Folder("packed")
+
+
+@lw.step
+def unpack(given, ref, file, folder):
+    if lw.step_info().attempt == 1:
+        lw.checkpoint(b"saved" * 20_000)
+        raise lw.RetryableError("not yet", after=DECADES)
+    saved, expected = lw.step_info().checkpoint, bulky()
+    for values in (given, ref.get()):
+        assert np.array_equal(values[0], expected[0]) and values[1:4] == expected[1:4]
+        assert np.array_equal(values[4].array, expected[0])
+    return [len(saved), Path(file.path).read_text(), Path(folder.path, "note.txt").read_text()]
+
+
+@lw.workflow
+async def carrying():
+    return await unpack(await once(bulky()), *await pack())
+
+
 @lw.workflow(schedule=lw.Cron("0 0 29 2 *", catch_up=False))
 async def plain():
     return await later("plain")
@@ -136,7 +171,12 @@ async def plain():
 
 runners = lw.Runners(
     *(finished, failed, asleep, cut_off, retrying, hooked, called_back, parent, continuing),
-    *(undoing, plain),
+    *(undoing, plain, carrying),
 )
-for function in (refuse.fn, failed.fn, flaky.fn):  # a stored traceback names no machine's folder
+for function in (
+    refuse.fn,
+    failed.fn,
+    flaky.fn,
+    unpack.fn,
+):  # a stored traceback names no machine's folder
     function.__code__ = function.__code__.replace(co_filename="app.py")

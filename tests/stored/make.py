@@ -31,6 +31,7 @@ def before_a_clean_stop(client):
     start(client, "failed", until="run_failed")
     start(client, "asleep", until="wait_created", times=3)
     start(client, "retrying", until="step_retrying")
+    start(client, "carrying", until="step_retrying")
     start(client, "hooked", "own", until="hook_created")
     start(client, "called_back", until="attr_set")
     start(client, "plain", until="run_created", delay=50 * 365 * 86400, priority=3)
@@ -74,7 +75,9 @@ def make(project, kind, archive):
 
 
 def _is_transient(name):
-    return name.startswith(("world/locks/", "world.db-run/")) or name.endswith(("-shm", "/token"))
+    return name.startswith(("world/locks/", "world.db-run/")) or name.endswith(
+        ("-shm", "/token", ".lock")
+    )
 
 
 def _anonymous(member):

@@ -47,6 +47,9 @@ def test_a_stored_world_opens_whole_and_finishes(project, archive):
         assert list(client.get("cut_off").stream("numbers")) == [0, 1, 2, 3]
         assert list(client.get("undoing").stream()) == ["booked"]
         assert client.get("undoing").status() == "cancelled"
+        for run in client.runs(workflow="carrying"):  # the first archives have none
+            run.wake()
+            assert run.result(PATIENCE) == [100_000, "kept", "kept"]
     assert server.stop() == 0
     verified = project.cli("verify", *PLACES[kind])
     assert verified.returncode == 0, verified.stdout + verified.stderr

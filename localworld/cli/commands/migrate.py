@@ -5,6 +5,7 @@ import shlex
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from localworld.cli import options
 from localworld.cli.output import terminal
@@ -46,6 +47,8 @@ def migrate(to: str, blobs: str | None, as_json: bool, **where: Any) -> None:
     from localworld.maintenance import migration
 
     place: dict[str, Any] = {"store": to} if _is_url(to) else {"dir": os.path.expanduser(to)}
+    if click.get_current_context().get_parameter_source("blobs") is not ParameterSource.COMMANDLINE:
+        blobs = None  # the environment's is the source's
     target = Config(blobs=blobs, **place)
     with Console(stderr=True).status("Opening") as status:
         done = migration.migrate(
