@@ -59,9 +59,11 @@ def s3_server():
             "filer.localSocket": folder / "filer.sock",
         }
         command = [program, f"-logdir={folder}", "server", *(f"-{k}={v}" for k, v in flags.items())]
+        # Or the second write waits 15 seconds, for more volumes.
+        variables = {"HOME": name, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (log := folder / "log").open("wb") as output:
             process = subprocess.Popen(
-                command, cwd=folder, env={"HOME": name}, stdout=output, stderr=output
+                command, cwd=folder, env=variables, stdout=output, stderr=output
             )
         endpoint = f"http://127.0.0.1:{flags['s3.port']}"
         try:

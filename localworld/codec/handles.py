@@ -12,9 +12,9 @@ from typing import Any, Self, TypeVar
 
 from localworld.blobs.envelope import Blob
 from localworld.blobs.local import LocalBlobStore
-from localworld.blobs.opening import open_store
+from localworld.blobs.opening import open_sealed, seal
 from localworld.blobs.scratch import scratch_folder
-from localworld.blobs.store import COORDINATOR, Location, new_pin
+from localworld.blobs.store import COORDINATOR, new_pin
 from localworld.codec.context import Reading, ValueContext, Writing
 from localworld.codec.tags import TAG, Node
 from localworld.errors import UsageError
@@ -77,11 +77,16 @@ class Handle:
     def __reduce__(self) -> tuple[Any, ...]:
         """For a step's own subprocesses. In a value that is stored, `pickles` does otherwise."""
         context = self._context
-        return _reopened, (type(self), self._node, context.store.location, context.allow_pickle)
+        return _reopened, (
+            type(self),
+            self._node,
+            seal(context.store.location),
+            context.allow_pickle,
+        )
 
 
-def _reopened(cls: type[Handle], node: Node, location: Location, allow_pickle: bool) -> Handle:
-    return cls._of(node, ValueContext(open_store(location), allow_pickle))
+def _reopened(cls: type[Handle], node: Node, location: bytes, allow_pickle: bool) -> Handle:
+    return cls._of(node, ValueContext(open_sealed(location), allow_pickle))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Two real hosts, each with its own cache, pass arrays through each kind of place."""
 
 import os
+import pickle
 import sys
 from collections import Counter
 
@@ -11,7 +12,7 @@ import localworld as lw
 from tests.harness import eventually, lines
 
 APP = """
-import asyncio, os, subprocess, time
+import asyncio, multiprocessing, os, pickle, subprocess, time
 import numpy as np
 import localworld as lw
 from localworld.blobs.shared.store import SharedBlobStore
@@ -50,11 +51,21 @@ def hold(array):
     return HOST, lw.put(array + 1)
 
 
+@lw.step
+def in_pools(held):
+    sums = []
+    for method in ("fork", "spawn"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            sums.append(pool.apply(lw.Ref.get, [held]).sum())
+    return sums, pickle.dumps(held)
+
+
 @lw.workflow
 async def spread(array):
     _, doubled = await double(array)
     writer, held = await hold(doubled)
-    return writer, await asyncio.gather(*(add_up(held) for _ in range(4))), held, doubled
+    sums = await asyncio.gather(*(add_up(held) for _ in range(4)))
+    return writer, sums, held, doubled, await in_pools(held)
 
 
 runners = lw.Runners(spread)
@@ -88,7 +99,7 @@ def test_hosts_share_blobs(blobs_url, project, postgres, postgres_url, new_world
         assert host.running, host.log
     array = np.random.default_rng().integers(0, 100, 200_000)
     with lw.connect(postgres_url) as client:
-        writer, sums, held, doubled = client.start("spread", array).result(timeout=60)
+        writer, sums, held, doubled, pooled = client.start("spread", array).result(timeout=60)
         assert (doubled == array * 2).all() and (held.get() == doubled + 1).all()
         assert sorted(each[:2] for each in sums) == [(h, (doubled + 1).sum()) for h in "aabb"]
 
@@ -102,7 +113,10 @@ def test_hosts_share_blobs(blobs_url, project, postgres, postgres_url, new_world
         assert store.catalog.find(of_held).place.startswith(blobs_url or "")
         assert bool(store.db.run("SELECT 1 FROM localworld_blob_chunks")) == (not blobs_url)
 
-        seen = [sums, client.status(), [host.log for host in hosts]]
+        assert pooled[0] == [sums[0][1]] * 2
+        with pytest.raises(lw.UndecodableValue, match="only in the process that pickled it"):
+            pickle.loads(pooled[1])
+        seen = [sums, pooled, client.status(), [host.log for host in hosts]]
         seen += [(p.cmdline(), p.environ()) for host in hosts for p in host.descendants()]
         assert postgres.password not in repr(seen)
 
@@ -112,9 +126,6 @@ def test_hosts_share_blobs(blobs_url, project, postgres, postgres_url, new_world
     eventually(lambda: not store.db.run("SELECT 1 FROM localworld_blobs"))
     assert not store.db.run("SELECT 1 FROM localworld_blob_chunks")
 
-    refused = (
-        project.cli("run", "app:runners", "--store", postgres_url, "--blobs", tmp_path / "x")
-        if blobs_url
-        else None
-    )
-    assert not refused or f"keeps its blobs in {blobs_url}, not in" in refused.stderr
+    if blobs_url:
+        refused = project.cli("run", "app:runners", "--store", postgres_url, "--blobs", tmp_path)
+        assert refused.returncode and f"keeps its blobs in {blobs_url}, not in" in refused.stderr

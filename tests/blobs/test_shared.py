@@ -1,5 +1,6 @@
 """What only a Postgres World's blobs must cope with."""
 
+import multiprocessing
 import os
 import sys
 from contextlib import closing
@@ -11,10 +12,10 @@ from localworld.backends.opening import backend_at
 from localworld.blobs.opening import open_store
 from localworld.blobs.shared import catalog, database
 from localworld.config import Config
-from localworld.errors import InvalidInput, Unavailable
+from localworld.errors import CorruptRecord, InvalidInput, Unavailable
 from localworld.model.records import BlobUse
 from tests.blobs.stores import collect, put
-from tests.harness import eventually
+from tests.harness import PATIENCE, eventually
 from tests.pgbouncer import pooler
 from tests.postgres import free_port
 
@@ -134,6 +135,30 @@ def test_an_s3_that_cannot_be_used_is_named(new_world, elsewhere, s3_url, monkey
     monkeypatch.setitem(sys.modules, "obstore.store", None)
     with pytest.raises(InvalidInput, match=r"pip install 'localworld\[s3\]'"):
         elsewhere(store).recover()
+
+
+@pytest.mark.parametrize("blobs_url", ["database", "s3"], indirect=True)
+def test_a_forked_child_uses_the_store_of_its_parent(blobs_url, new_world, elsewhere):
+    store = new_world(blobs_url).blobs
+    old = put(store, b"the parent's")
+    store.cache = elsewhere(store).cache
+
+    def child():
+        put(store, bytes(store.load(old)).replace(b"parent", b"child"))
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(PATIENCE)
+    assert process.exitcode == 0
+    other = elsewhere(store)
+    assert {bytes(other.load(b)) for b in store.stored()} == {b"the parent's", b"the child's"}
+
+
+def test_the_cache_serves_no_download_of_another_worlds_blob(new_world):
+    one, two = new_world().blobs, new_world().blobs
+    two.cache = one.cache
+    with pytest.raises(CorruptRecord, match="is missing"):
+        list(two.chunks(put(one, b"private")))
 
 
 @pytest.mark.parametrize(

@@ -19,13 +19,19 @@ _RETRIES: Any = {"max_retries": 4, "retry_timeout": timedelta(seconds=30)}
 
 
 class S3Place(Place):
+    user: int | None = None  # the process that has obstore's threads, if any has
+
+    @classmethod
+    def works_here(cls) -> bool:
+        return cls.user in (None, os.getpid())
+
     def __init__(self, url: str) -> None:
         try:
             from obstore.store import S3Store
         except ImportError as error:
             advice = "install it with: pip install 'localworld[s3]'"
             raise InvalidInput(f"blobs in S3 need obstore ({error}); {advice}") from None
-        self.shown = url
+        self.shown, S3Place.user = url, os.getpid()
         bucket, _, prefix = url.removeprefix("s3://").partition("/")
         endpoint = next(filter(None, map(os.environ.get, _ENDPOINTS)), "")
         # A whole download may take any time, but not a silence within it.

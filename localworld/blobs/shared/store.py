@@ -1,6 +1,7 @@
 """Blobs that a catalog in Postgres lists, a place holds, and each host's cache has copies of."""
 
 import itertools
+import os
 import secrets
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -18,6 +19,7 @@ from localworld.blobs.shared.database import Database
 from localworld.blobs.shared.in_database import DatabasePlace
 from localworld.blobs.shared.in_folder import FolderPlace
 from localworld.blobs.shared.in_s3 import S3Place
+from localworld.blobs.shared.in_s3_after_fork import ForkedS3Place
 from localworld.blobs.shared.place import Place
 from localworld.blobs.shared.renewal import PinRenewal
 from localworld.blobs.store import BlobStore, BlobWriter, Collection, Usage, hashed
@@ -37,7 +39,7 @@ class SharedBlobStore(BlobStore):
         self.renewal = PinRenewal(self.catalog)
         # A workflow passes one blob to many steps. A coordinator uses no pin after its release.
         self.kept: deque[tuple[str, Blob]] = deque(maxlen=_REMEMBERED_PINS)
-        self._places: dict[str, Place] = {}
+        self._places: dict[tuple[int, str], Place] = {}  # by process and address
 
     def use_schema(self, schema: str | None) -> None:
         self.db.schema = self.location["schema"] = schema
@@ -47,16 +49,18 @@ class SharedBlobStore(BlobStore):
         return host_cache()
 
     def place(self, address: str) -> Place:
-        if address not in self._places:
+        if (key := (os.getpid(), address)) not in self._places:
             place = self._place_at(address)
             place.require_present()
-            self._places[address] = place
-        return self._places[address]
+            self._places[key] = place
+        return self._places[key]
 
     def _place_at(self, address: str) -> Place:
         if not address:
             return DatabasePlace(self.db)
-        return S3Place(address) if address.startswith("s3://") else FolderPlace(address)
+        if not address.startswith("s3://"):
+            return FolderPlace(address)
+        return S3Place(address) if S3Place.works_here() else ForkedS3Place(address)
 
     def create_place(self, url: str) -> str:
         """The address of a new part of a bucket or folder, for this World alone."""
@@ -89,6 +93,9 @@ class SharedBlobStore(BlobStore):
         return self._use(blob, lambda path: map_blob(path, blob, self))
 
     def chunks(self, blob: Blob) -> Iterator[bytes]:
+        """HTTP serves these to whoever names a hash, and the cache holds other Worlds' too."""
+        if self.catalog.find(blob.hash) is None:
+            raise CorruptRecord(f"the blob {blob.hash} in {self.db.store.shown} is missing")
         with self._use(blob, open_to_read) as file:
             yield from iter(lambda: file.read(store.CHUNK_BYTES), b"")
 
