@@ -116,12 +116,12 @@ def test_hosts_share_blobs(blobs_url, project, postgres, postgres_url, new_world
         assert pooled[0] == [sums[0][1]] * 2
         with pytest.raises(lw.UndecodableValue, match="only in the process that pickled it"):
             pickle.loads(pooled[1])
-        seen = [sums, pooled, client.status(), [host.log for host in hosts]]
+        seen = [sums, pooled, project.json("status", "--json", "--store", postgres_url), [host.log for host in hosts]]
         seen += [(p.cmdline(), p.environ()) for host in hosts for p in host.descendants()]
         assert postgres.password not in repr(seen)
 
         eventually(lambda: not store.db.run("SELECT 1 FROM localworld_blob_pins"))
-    done = project.cli("prune", "--older-than", "0s", "--yes", "--store", postgres_url)
+    done = project.cli("prune", "--older-than", "0s", "--store", postgres_url)
     assert done.returncode == 0, done.stderr
     eventually(lambda: not store.db.run("SELECT 1 FROM localworld_blobs"))
     assert not store.db.run("SELECT 1 FROM localworld_blob_chunks")
