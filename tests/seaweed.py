@@ -24,7 +24,7 @@ BUCKET = "blobs"
 
 @contextmanager
 def s3_server():
-    """Gives the variables that reach it. Its bucket is made by the first write."""
+    """Gives the variables that reach it. It holds writes up until it is 15 seconds old."""
     program = shutil.which("weed", path=f"{os.environ['PATH']}:{ROOT}/build/seaweedfs/bin")
     if program is None:
         (pytest.fail if os.environ.get(REQUIRED) else pytest.skip)(MISSING)
@@ -59,11 +59,9 @@ def s3_server():
             "filer.localSocket": folder / "filer.sock",
         }
         command = [program, f"-logdir={folder}", "server", *(f"-{k}={v}" for k, v in flags.items())]
-        # Or the second write waits 15 seconds, for more volumes.
-        variables = {"HOME": name, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (log := folder / "log").open("wb") as output:
             process = subprocess.Popen(
-                command, cwd=folder, env=variables, stdout=output, stderr=output
+                command, cwd=folder, env={"HOME": name}, stdout=output, stderr=output
             )
         endpoint = f"http://127.0.0.1:{flags['s3.port']}"
         try:

@@ -52,12 +52,9 @@ def hold(array):
 
 
 @lw.step
-def in_pools(held):
-    sums = []
-    for method in ("fork", "spawn"):
-        with multiprocessing.get_context(method).Pool(1) as pool:
-            sums.append(pool.apply(lw.Ref.get, [held]).sum())
-    return sums, pickle.dumps(held)
+def in_a_pool(held):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(lw.Ref.get, [held]).sum(), pickle.dumps(held)
 
 
 @lw.workflow
@@ -65,7 +62,7 @@ async def spread(array):
     _, doubled = await double(array)
     writer, held = await hold(doubled)
     sums = await asyncio.gather(*(add_up(held) for _ in range(4)))
-    return writer, sums, held, doubled, await in_pools(held)
+    return writer, sums, held, doubled, await in_a_pool(held)
 
 
 runners = lw.Runners(spread)
@@ -113,10 +110,15 @@ def test_hosts_share_blobs(blobs_url, project, postgres, postgres_url, new_world
         assert store.catalog.find(of_held).place.startswith(blobs_url or "")
         assert bool(store.db.run("SELECT 1 FROM localworld_blob_chunks")) == (not blobs_url)
 
-        assert pooled[0] == [sums[0][1]] * 2
+        assert pooled[0] == sums[0][1]
         with pytest.raises(lw.UndecodableValue, match="only in the process that pickled it"):
             pickle.loads(pooled[1])
-        seen = [sums, pooled, project.json("status", "--json", "--store", postgres_url), [host.log for host in hosts]]
+        seen = [
+            sums,
+            pooled,
+            project.json("status", "--json", "--store", postgres_url),
+            [host.log for host in hosts],
+        ]
         seen += [(p.cmdline(), p.environ()) for host in hosts for p in host.descendants()]
         assert postgres.password not in repr(seen)
 

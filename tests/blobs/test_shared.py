@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import sys
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -57,14 +58,27 @@ def test_pins_last_as_long_as_their_owners(new_world, elsewhere, monkeypatch):
     assert elsewhere(store).recover()
     assert collect(store) == (1, len(b"left"))
 
-    def after_two_hours():
-        store.db.run("UPDATE localworld_blob_pins SET renewed_at = now() - interval '2 hours'")
-        renewed = "SELECT 1 FROM localworld_blob_pins WHERE renewed_at > now() - interval '1 hour'"
-        eventually(lambda: len(store.db.run(renewed)) == 2)
-
-    after_two_hours()
+    store.db.run("UPDATE localworld_blob_pins SET renewed_at = now() - interval '2 hours'")
+    renewed = "SELECT 1 FROM localworld_blob_pins WHERE renewed_at > now() - interval '1 hour'"
+    eventually(lambda: len(store.db.run(renewed)) == 2)
     assert collect(store).blobs == 3
     assert set(store.stored()) == kept
+
+    with monkeypatch.context() as outage:
+        outage.setattr(store.catalog, "release", Mock(side_effect=Unavailable("down")))
+        store.release(f"{living.pin_prefix}-1")
+    eventually(lambda: collect(store) == (1, len(b"host")))
+
+
+def test_a_writer_waits_for_a_free_connection(postgres, postgres_url, new_world, monkeypatch):
+    role, store = f"scarce_{os.urandom(4).hex()}", new_world(url=postgres_url).blobs
+    with postgres.connect(postgres_url.rpartition("/")[2]) as admin:
+        admin.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{postgres.password}' CONNECTION LIMIT 1")
+        admin.execute(f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}")
+    monkeypatch.setattr(database, "IDLE_SECONDS", 0.05)
+    location = store.location | {"url": postgres_url.replace("//localworld:", f"//{role}:")}
+    for data in (b"first", b"second", b"third"):
+        store.verify(put(open_store(location), data))
 
 
 def test_a_collector_that_has_lost_its_lock_removes_nothing_more(new_world, elsewhere):

@@ -18,6 +18,7 @@ class PinRenewal:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._prefixes: set[str] = set()
+        self._unreleased: set[str] = set()
         self._running = False
 
     def add(self, prefix: str) -> None:
@@ -29,6 +30,11 @@ class PinRenewal:
             if not self._running:
                 threading.Thread(target=self._renew, name="localworld-pins", daemon=True).start()
                 self._running = True
+
+    def release_later(self, pin: str) -> None:
+        """Or a host would renew it along with its other pins, for as long as it serves."""
+        if self._running:
+            self._unreleased.add(pin)
 
     def discard(self, prefix: str) -> None:
         self._prefixes.discard(prefix)
@@ -46,3 +52,6 @@ class PinRenewal:
             with suppress(Unavailable):
                 for prefix in prefixes:
                     self._catalog.renew(prefix)
+                for pin in self._unreleased.copy():
+                    self._catalog.release(pin)
+                    self._unreleased.discard(pin)

@@ -83,8 +83,11 @@ class SharedBlobStore(BlobStore):
         self.renewal.discard(pin)
         if any(pin == kept for kept, _ in self.kept.copy()):
             self.kept.clear()
-        with suppress(Unavailable):
+        try:
             self.catalog.release(pin)
+        except Unavailable:
+            if pin.startswith(store.COORDINATOR):
+                self.renewal.release_later(pin)
 
     def path(self, blob: Blob) -> str:
         return self._use(blob, str, store.PATH_SECONDS)
