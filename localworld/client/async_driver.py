@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
 from localworld.client.effects import Compute, Encode, Item, Locate, Operation, Request
+from localworld.client.sending import Sending
 from localworld.client.transports.interface import AsyncTransport
-from localworld.client.values import Sending
 from localworld.errors import LocalWorldError
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from collections.abc import Generator
 from typing import Any, TypeVar
 
 from localworld.client.effects import Compute, Encode, Locate, Operation, Pause, Request
+from localworld.client.sending import Sending
 from localworld.client.transports.interface import Transport
-from localworld.client.values import Sending
 from localworld.errors import LocalWorldError
 
 T = TypeVar("T")

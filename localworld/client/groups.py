@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 from localworld.client import details, operations, records
 from localworld.client.driver import perform
 from localworld.client.operations import StartOptions
+from localworld.client.sending import Sending
 from localworld.client.transports.blocking import InProcess, values_of
 from localworld.client.transports.interface import WorldLike
-from localworld.client.values import DirectValues, Sending
+from localworld.client.values import DirectValues
 from localworld.codec import ValueContext
 from localworld.errors import InvalidInput
 from localworld.ipc.frames import Message

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from localworld.client.details import Chunk, chunk_details, from_stored
-from localworld.client.values import Sending
+from localworld.client.sending import Sending
 from localworld.codec import ValueContext
 from localworld.errors import InvalidInput
 from localworld.ipc.frames import Message

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import cached_property
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING
 
-from localworld.blobs.envelope import Blob, envelope_of, has_envelope
-from localworld.blobs.store import PROCESS, BlobStore, BlobWriter, new_pin
-from localworld.codec import ValueContext, encode
-from localworld.errors import LocalWorldError, Unavailable
+from localworld.blobs.envelope import has_envelope
+from localworld.blobs.store import BlobStore
+from localworld.errors import LocalWorldError
 from localworld.ipc.frames import Message
 
-_IN_DOUBT_SECONDS = 600.0  # after which a request that got no answer is no longer going to commit
+if TYPE_CHECKING:
+    from localworld.codec import ValueContext
 
 
 class Values:
@@ -47,6 +44,7 @@ class DirectValues(Values):
 
     def locate(self) -> ValueContext:
         from localworld.blobs.opening import open_store
+        from localworld.codec import ValueContext  # which `status` does without
 
         # Asked each time, since a restart may move the blobs or forbid pickles.
         answer, known = self._call("blobs.location", {}), self.known
@@ -67,94 +65,3 @@ class DirectValues(Values):
     def close(self) -> None:
         if self.known:
             self.known.store.close()
-
-
-class Sending:
-    """Encodes the values of one request, and keeps their blobs pinned until it is answered."""
-
-    def __init__(self, values: Values, *, allow_pickle: bool = True) -> None:
-        self._values = values
-        self._allow_pickle = allow_pickle and values.allow_pickle and values.sends_pickles
-        self._ended = self._unsent = False
-        self.in_doubt = False  # the request got no answer, and may yet be committed
-        self.pin: str | None = None  # once there is a blob
-
-    @cached_property
-    def context(self) -> ValueContext:
-        return self._values.locate()
-
-    def encode(self, value: object, what: str = "the value", *, wrapped: bool = False) -> bytes:
-        store = cast(BlobStore, _StoreOnDemand(self))
-        try:
-            payload = encode(value, what, ValueContext(store, self._allow_pickle), wrapped=wrapped)
-            if envelope_of(payload).has_pickle and not self.context.allow_pickle:
-                return encode(value, what, ValueContext(store, False), wrapped=wrapped)
-            return payload
-        except BaseException:
-            self._unsent = True
-            raise
-        finally:
-            if self._ended:  # the caller was cancelled, and left this thread behind
-                self.release()
-
-    def keep(self, blobs: list[Blob]) -> None:
-        """Pin blobs that are in the store already. A missing one raises `CorruptRecord`."""
-        with _WriterOnDemand(self) as writer:
-            for blob in blobs:
-                writer.keep(blob)
-
-    def open_writer(self, stack: ExitStack) -> BlobWriter:
-        store = self.context.store
-        self.pin = self.pin or new_pin(PROCESS)
-        return stack.enter_context(store.writer(self.pin))
-
-    def release(self) -> None:
-        if self.pin:
-            self.context.store.release(self.pin)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
-        self._ended = True
-        refused = isinstance(error, LocalWorldError) and not isinstance(error, Unavailable)
-        if self._unsent or ((error is None or refused) and not self.in_doubt):
-            self.release()
-        elif self.pin:
-            timer = threading.Timer(_IN_DOUBT_SECONDS, self.release)
-            timer.daemon = True
-            timer.start()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, kind: object, error: BaseException | None, *_: object) -> None:
-        import asyncio
-
-        self._ended = True
-        if self.pin:
-            await asyncio.shield(asyncio.to_thread(self.__exit__, kind, error))
-
-
-class _StoreOnDemand:
-    """Stands in for the store, which is not looked for until the encoder has a blob."""
-
-    def __init__(self, sending: Sending) -> None:
-        self._sending = sending
-
-    def writer(self, _: str) -> _WriterOnDemand:
-        return _WriterOnDemand(self._sending)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._sending.context.store, name)
-
-
-class _WriterOnDemand(ExitStack):
-    def __init__(self, sending: Sending) -> None:
-        super().__init__()
-        self._sending = sending
-        self._writer: BlobWriter | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        self._writer = self._writer or self._sending.open_writer(self)
-        return getattr(self._writer, name)

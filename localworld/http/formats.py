@@ -12,8 +12,9 @@ from typing import Any, NoReturn
 import orjson
 
 from localworld.blobs.store import BlobStore
+from localworld.client.sending import Sending
 from localworld.client.transports.http import FRAME_TYPE
-from localworld.client.values import Sending, Values
+from localworld.client.values import Values
 from localworld.codec import MAX_DEPTH, to_plain
 from localworld.codec.tags import MARKER
 from localworld.errors import InvalidInput, TooLarge, UndecodableValue

@@ -5,7 +5,7 @@ import re
 import orjson
 
 from localworld.blobs.envelope import Blob, unwrap
-from localworld.client.values import Sending
+from localworld.client.sending import Sending
 from localworld.codec import MAX_BYTES
 from localworld.errors import CorruptRecord, InvalidInput, TooLarge, UndecodableValue
 

@@ -9,9 +9,9 @@ from starlette.responses import Response
 from localworld.blobs.envelope import has_envelope
 from localworld.client import operations
 from localworld.client.async_driver import perform
+from localworld.client.sending import Sending
 from localworld.client.transports.http import check_token
 from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
-from localworld.client.values import Sending
 from localworld.codec import MAX_BYTES
 from localworld.errors import InvalidInput, Refused, Unauthorized
 from localworld.http import blob_transfers, downloads, exchange, formats

@@ -11,8 +11,8 @@ from starlette.responses import Response
 
 from localworld import errors
 from localworld.blobs.envelope import has_envelope
+from localworld.client.sending import Sending
 from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
-from localworld.client.values import Sending
 from localworld.codec import ValueContext, decode
 from localworld.http import exchange
 from localworld.http.ui.access import without_sessions

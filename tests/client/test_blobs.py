@@ -37,9 +37,9 @@ def test_every_store_takes_blobs_and_obeys_the_app_about_pickles(backend, tmp_pa
             id = world.runs.create(idle).id
             world.streams.write(id, data[::-1])
             assert world.streams.get_chunks(id).items[0].value == data[::-1]
-            with served(localworld.http.app(world, token="t")) as url:
-                with lw.connect(url, token="t") as remote:
-                    assert remote.start(echo, data * 2).result(PATIENCE) == data * 2
+            app = localworld.http.app(world, token="t")
+            with served(app) as url, lw.connect(url, token="t") as remote:
+                assert remote.start(echo, data * 2).result(PATIENCE) == data * 2
             assert world.request("blobs.usage", {}).result()["count"] == 3
             unread = [world.runs.get(run.id), run.info()]
         assert [details.output[0] for details in unread] == [data, data]

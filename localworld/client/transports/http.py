@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 import orjson
 
 from localworld.client.transports.interface import PATIENCE_SECONDS, frame_of, output_in
-from localworld.client.transports.remote_blobs import RemoteValues
 from localworld.client.values import Values
 from localworld.errors import InvalidInput, LocalWorldError, Unavailable
 from localworld.ipc import frames
@@ -86,6 +85,8 @@ class _Endpoint(Generic[C]):
 
     @cached_property
     def values(self) -> Values:
+        from localworld.client.transports.remote_blobs import RemoteValues
+
         return RemoteValues(HttpTransport(*self._given))
 
     def _close_values(self) -> None:

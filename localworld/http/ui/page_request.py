@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from localworld.client.sending import Sending
 from localworld.client.transports.interface import PATIENCE_SECONDS, AsyncTransport
-from localworld.client.values import Sending
 from localworld.errors import InvalidInput, Unavailable
 from localworld.http.exchange import convert
 from localworld.ipc.frames import Message

@@ -11,8 +11,8 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from localworld.client.sending import Sending
 from localworld.client.transports.interface import AsyncTransport
-from localworld.client.values import Sending
 from localworld.errors import InvalidInput, LocalWorldError
 from localworld.http.exchange import Endpoint, convert, read_body
 from localworld.http.ui import runs, start, steps, values, workers
