@@ -3,14 +3,12 @@
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from localworld.blobs.scratch import scratch_folder
 from localworld.codec import archives
 from localworld.codec.context import Reading, ValueContext
-from localworld.codec.handles import Handle, refuse_in_workflow, step_values
+from localworld.codec.handles import Handle, new_copy_folder, refuse_in_workflow
 from localworld.codec.tags import TAG, Node, brief, part
 from localworld.errors import InvalidInput, UndecodableValue
 
@@ -74,10 +72,7 @@ class _Snapshot(Handle):
         """A local copy with the same name. It lasts until the step ends, or else the process."""
         refuse_in_workflow(f"{type(self).__name__}.path")
         if self._copy is None or not self._copy.exists():
-            folder = tempfile.mkdtemp(prefix="copy-", dir=scratch_folder())
-            if context := step_values.get():
-                context.copies.append(folder)
-            self._copy = self.save(Path(folder, self.name))
+            self._copy = self.save(Path(new_copy_folder(), self.name))
         return self._copy
 
     def __fspath__(self) -> str:

@@ -1,6 +1,8 @@
 """What `Ref`, `File` and `Folder` share: each stands for blobs that are read only when asked."""
 
+import os
 import shutil
+import tempfile
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +14,6 @@ from typing import Any, Self, TypeVar
 
 from localworld.blobs.envelope import Blob
 from localworld.blobs.local import LocalBlobStore
-from localworld.blobs.opening import open_sealed, seal
 from localworld.blobs.scratch import scratch_folder
 from localworld.blobs.store import COORDINATOR, new_pin
 from localworld.codec.context import Reading, ValueContext, Writing
@@ -31,6 +32,7 @@ _dropped_pins: deque[str] = deque()  # a finalizer must not take the store's loc
 class Handle:
     _node: Node
     _context: ValueContext
+    _copied: LocalBlobStore | None = None
 
     @classmethod
     def _of(cls, node: Node, context: ValueContext) -> Self:
@@ -76,17 +78,30 @@ class Handle:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For a step's own subprocesses. In a value that is stored, `pickles` does otherwise."""
-        context = self._context
-        return _reopened, (
-            type(self),
-            self._node,
-            seal(context.store.location),
-            context.allow_pickle,
-        )
+        store = self._context.store
+        if not isinstance(store, LocalBlobStore):  # its address may hold a password
+            store = self._local_copy()
+        return _reopened, (type(self), self._node, store.disk.folder, self._context.allow_pickle)
+
+    def _local_copy(self) -> LocalBlobStore:
+        if self._copied is None or not os.path.isdir(self._copied.disk.folder):
+            store = LocalBlobStore(new_copy_folder())
+            with store.writer(new_pin(COORDINATOR)) as writer:
+                write(self, Writing(ValueContext(store, False), writer))
+            self._copied = store
+        return self._copied
 
 
-def _reopened(cls: type[Handle], node: Node, location: bytes, allow_pickle: bool) -> Handle:
-    return cls._of(node, ValueContext(open_sealed(location), allow_pickle))
+def _reopened(cls: type[Handle], node: Node, folder: str, allow_pickle: bool) -> Handle:
+    return cls._of(node, ValueContext(LocalBlobStore(folder), allow_pickle))
+
+
+def new_copy_folder() -> str:
+    """It lasts until the step ends, or outside a step the process."""
+    folder = tempfile.mkdtemp(prefix="copy-", dir=scratch_folder())
+    if context := step_values.get():
+        context.copies.append(folder)
+    return folder
 
 
 @cache

@@ -1,7 +1,6 @@
 """Two real hosts, each with its own cache, pass arrays through each kind of place."""
 
 import os
-import pickle
 import sys
 from collections import Counter
 
@@ -111,8 +110,6 @@ def test_hosts_share_blobs(blobs_url, project, postgres, postgres_url, new_world
         assert bool(store.db.run("SELECT 1 FROM localworld_blob_chunks")) == (not blobs_url)
 
         assert pooled[0] == sums[0][1]
-        with pytest.raises(lw.UndecodableValue, match="only in the process that pickled it"):
-            pickle.loads(pooled[1])
         seen = [
             sums,
             pooled,
