@@ -58,6 +58,10 @@ def find_class(kind: str, name: str) -> Any:
     return found
 
 
+def is_found_by_name(cls: type) -> bool:
+    return _by_path(_full_name(cls)) is cls
+
+
 def _by_path(name: str) -> type | None:
     module, _, qualname = name.partition(":")
     for alias in (module, "__mp_main__") if module == "__main__" else (module,):

@@ -15,7 +15,7 @@ from localworld.codec.decoding import json_blob
 from localworld.codec.encoding import encode, sort_key
 from localworld.codec.instances import defaults_of, stored_attributes
 from localworld.codec.scalars import read_base64, read_text
-from localworld.codec.tags import TAG, Node, part, read
+from localworld.codec.tags import LEAST_BINARY_BYTES, TAG, Node, part, read
 from localworld.errors import UndecodableValue
 
 _BY_TYPE = ("pickle", "arrow")  # equal objects of these kinds can be stored as other bytes
@@ -91,7 +91,7 @@ class _Form:
         self._reading = Reading(self._context, envelope)
         self._objects: list[tuple[str, bool]] = []
         # Version 0.1.0 had no blobs, and its instances were a little shorter.
-        if len(text) >= LEAST_BYTES or (len(text) >= LEAST_BYTES * 3 // 4 and b'"fields"' in text):
+        if len(text) >= LEAST_BYTES * 3 // 4:
             text = _as_if_with_blobs(text, keeps_json=self._context is not None)
         return _Formed(read(text, self.walk), self._objects)
 
@@ -194,7 +194,7 @@ def _as_if_with_blobs(text: bytes, *, keeps_json: bool) -> bytes:
             return node
         tag = node.get(TAG)
         if tag in ("bytes", "ndarray", "numpy_scalar") and type(node.get("value")) is str:
-            if len(data := read_base64(node)) < LEAST_BYTES:
+            if len(data := read_base64(node)) < LEAST_BINARY_BYTES:
                 return node
             return {name: part for name, part in node.items() if name != "value"} | _hashed(data)
         if tag == "str" and "value" in node and len(whole := read_text(node)) >= LEAST_BYTES:

@@ -7,9 +7,9 @@ from typing import Any
 
 from localworld.blobs import mapping
 from localworld.blobs.envelope import Blob, Envelope
-from localworld.blobs.store import LEAST_BYTES, PROCESS, BlobStore, BlobWriter, new_pin
+from localworld.blobs.store import PROCESS, BlobStore, BlobWriter, new_pin
 from localworld.codec.scalars import read_base64, write_base64
-from localworld.codec.tags import Node, part
+from localworld.codec.tags import LEAST_BINARY_BYTES, Node, part
 from localworld.errors import CorruptRecord, Unavailable, UndecodableValue
 
 
@@ -51,7 +51,7 @@ class Writing:
     def data(self, data: Any) -> Node:
         """The part of a node that holds these bytes: in base64, or else as a blob."""
         view = memoryview(data).cast("B") if len(data) else memoryview(b"")
-        return {"value": write_base64(view)} if len(view) < LEAST_BYTES else self.blob(view)
+        return {"value": write_base64(view)} if len(view) < LEAST_BINARY_BYTES else self.blob(view)
 
     def blob(self, data: memoryview) -> Node:
         self.context.pinned = True

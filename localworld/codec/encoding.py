@@ -15,6 +15,7 @@ from localworld.codec.context import ValueContext, Writing
 from localworld.codec.libraries import arrow, numpy_arrays
 from localworld.codec.scalars import WRITERS, is_unicode
 from localworld.codec.tags import (
+    LEAST_BINARY_BYTES,
     MAX_BYTES,
     MAX_DEPTH,
     MAX_JSON_BYTES,
@@ -138,7 +139,9 @@ class _Encoder:
                 return value
         elif value is None or kind is bool:
             return value
-        elif kind not in WRITERS or (kind is bytes and len(value) >= LEAST_BYTES and self._writing):
+        elif kind not in WRITERS or (
+            kind is bytes and len(value) >= LEAST_BINARY_BYTES and self._writing
+        ):
             return self._composite(value, depth)
         elif kind is bytes and len(value) > self._limit * 3 // 4:
             raise _TooBig
@@ -270,7 +273,9 @@ class _Encoder:
             return (
                 self._enum(value, depth) if kind == "enum" else self._instance(kind, value, depth)
             )
-        if numpy_arrays.is_numpy(value):
+        if numpy_arrays.is_numpy(value) and not (
+            self._may_pickle and numpy_arrays.is_record(value)
+        ):
             inner = depth - 1 if value.dtype.kind == "O" else 0
             try:
                 walk = partial(self._without_pickle, depth=inner)

@@ -3,6 +3,7 @@
 import io
 import pickle
 import sys
+from collections.abc import Awaitable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from blake3 import blake3
 from localworld.blobs import mapping
 from localworld.blobs.store import LEAST_BYTES
 from localworld.codec import handles, passed_on, summaries
+from localworld.codec.classes import is_found_by_name
 from localworld.codec.context import Reading, Writing
 from localworld.codec.libraries import numpy_arrays
 from localworld.codec.tags import TAG, Node, ValueFault, part, type_name
@@ -52,7 +54,15 @@ class _Pickler(_Reducing, pickle.Pickler):
 def _by_value_pickler() -> type:
     import cloudpickle  # type: ignore[import-untyped]
 
-    return type("_ByValuePickler", (_Reducing, cloudpickle.Pickler), {})
+    class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, io.TextIOWrapper | memoryview):  # it would load as another type
+                raise TypeError(f"cannot pickle {type(value).__name__!r} object")
+            if isinstance(value, type) and is_found_by_name(value):
+                return NotImplemented  # by value, a script's class would load as another class
+            return super().reducer_override(value)
+
+    return type("_ByValuePickler", (_Reducing, _ByValue), {})
 
 
 def _handle(node: bytes) -> Any:
@@ -90,7 +100,7 @@ def _dump(value: object) -> _Dump:
 
     try:
         return dump_with(_Pickler)
-    except (pickle.PicklingError, AttributeError):  # such as a lambda, or a local class
+    except (pickle.PicklingError, AttributeError, TypeError):  # a lambda, a local class, a module
         return dump_with(_by_value_pickler())
 
 
@@ -109,7 +119,8 @@ def write(value: object, writing: Writing) -> Node:
         raise
     except Exception as error:  # each `__reduce__` raises its own
         kind = type_name(type(value))
-        raise ValueFault(f"a value of type {kind} cannot be pickled: {error}"[:300]) from error
+        cause = "await it first" if isinstance(value, Awaitable) else error
+        raise ValueFault(f"a value of type {kind} cannot be pickled: {cause}"[:300]) from error
     writing.has_pickle = True
     for handle in held:
         handles.write(handle, writing)

@@ -17,7 +17,7 @@ def of(value: Any, size_bytes: int) -> Node:
     with suppress(Exception):
         if is_brief and hasattr(value, "shape"):
             summary["shape"] = [int(length) for length in value.shape]
-        if is_brief and hasattr(value, "columns"):
+        if "shape" in summary and hasattr(value, "columns"):
             names = getattr(value, "column_names", None) or value.columns
             summary["columns"] = [_text(str(name), 100) for name in names[:_MOST_COLUMNS]]
     with suppress(Exception):

@@ -16,6 +16,7 @@ TAG = "$lw"
 MARKER = TAG.encode()  # a payload without these bytes is plain JSON
 MAX_BYTES = 64 << 20  # of a value that has no place for blobs
 MAX_JSON_BYTES = 512 << 20  # of one that has, apart from its other blobs; past this it is pickled
+LEAST_BINARY_BYTES = 44 << 10  # for a blob: in base64 and with a summary, it would near 64 KiB
 MAX_DEPTH = 100
 
 

@@ -1,5 +1,6 @@
 """Arrays, tables, models and other objects: each comes back equal, of its type, and writable."""
 
+import asyncio
 import collections
 import datetime as dt
 import os
@@ -18,6 +19,7 @@ import scipy.sparse
 
 import localworld as lw
 from localworld.blobs.envelope import envelope_of
+from localworld.blobs.local import LocalBlobStore
 from localworld.codec import ValueContext, decode, encode, same, to_plain
 
 N = 20_000
@@ -181,6 +183,49 @@ def test_what_only_a_pickle_can_hold(values):
     assert through(lambda n: n * factor, values)(2) == 6
     with pytest.raises(lw.UnsupportedValue, match=r"at \['a'\]: .*lock cannot be pickled"):
         encode({"a": threading.Lock()}, context=values)
+
+
+def test_what_plain_pickle_refuses_keeps_its_type_or_is_refused(values):
+    assert through(Thing(np), values).item is np
+    assert through({1: 2}.keys(), values) == {1: 2}.keys()
+    with open(__file__) as file, pytest.raises(lw.UnsupportedValue, match="TextIOWrapper"):
+        encode(Thing([lambda: 1, file]), context=values)
+    with pytest.raises(lw.UnsupportedValue, match="await it first"):
+        encode(forgotten := asyncio.sleep(0), context=values)
+    forgotten.close()
+
+
+def test_a_class_of_the_script_stays_that_class_beside_a_lambda(values, monkeypatch):
+    sent, workers = (type("Scaler", (), {"__module__": "__main__"}) for _ in range(2))
+    monkeypatch.setattr(sys.modules["__main__"], "Scaler", sent, raising=False)
+    payload = encode(Thing([sent(), lambda: 1]), context=values)
+    monkeypatch.setattr(sys.modules["__main__"], "Scaler", workers)
+    assert type(decode(payload, values).item[0]) is workers
+
+
+def test_a_row_of_a_record_array_keeps_its_attributes(values):
+    assert through(np.rec.array([(1, 2.0)], names="a,b")[0], values).b == 2.0
+
+
+def test_polars_under_a_path_that_looks_like_a_pattern(tmp_path):
+    values = ValueContext(LocalBlobStore(str(tmp_path / "run[1]")), False, "coordinator-test")
+    table = pl.DataFrame({"a": np.arange(N)})
+    assert through(table, values).equals(table)
+
+
+def test_a_lazy_frame_is_not_asked_for_its_columns(values, recwarn):
+    assert through(pl.LazyFrame({"a": [1]}), values).collect().shape == (1, 1)
+    assert not recwarn.list
+
+
+@pytest.mark.parametrize("length", [5_700, 6_100, 8_000])
+def test_data_that_base64_would_make_large_still_has_a_summary(values, length):
+    array = np.arange(float(length))
+    for value in (array, pd.Series(array)):
+        assert to_plain(encode(value, context=values))["shape"] == [length]
+    for value in ({"a": array}, {"a": array.tobytes()}):
+        for store in (values.store, None):
+            assert same(encode(value), encode(value, context=values, wrapped=True), store)
 
 
 def test_pickles_can_be_turned_off(values):

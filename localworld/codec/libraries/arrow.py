@@ -105,8 +105,12 @@ def _read_polars(name: str, pieces: list[Node], reading: Reading) -> Any:
     frames = []
     for piece in pieces:
         data = reading.data(piece)  # which also counts it as mapped
-        source = reading.store.path(reading.blob(piece)) if "blob" in piece else bytes(data)
-        frames.append(polars.read_ipc(source))
+        if "blob" not in piece:
+            frames.append(polars.read_ipc(bytes(data)))
+            continue
+        # Opened here, since polars takes a path for a pattern.
+        with open(reading.store.path(reading.blob(piece)), "rb") as file:
+            frames.append(polars.read_ipc(file))
     frame = polars.concat(frames, rechunk=False)
     return frame.to_series() if name == "Series" else frame
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from localworld.blobs.store import CHUNK_BYTES, LEAST_BYTES
+from localworld.blobs.store import CHUNK_BYTES
 from localworld.codec.context import Reading, Writing
 from localworld.codec.scalars import write_base64
-from localworld.codec.tags import TAG, Node, ValueFault, part
+from localworld.codec.tags import LEAST_BINARY_BYTES, TAG, Node, ValueFault, part
 
 
 def is_numpy(value: object) -> bool:
@@ -22,6 +22,11 @@ def is_numpy(value: object) -> bool:
     if isinstance(value, numpy.generic):
         return type(value).__module__ == "numpy"
     return type(value) is numpy.ndarray
+
+
+def is_record(value: Any) -> bool:
+    """A record array's row, whose fields are attributes. Only a pickle keeps that."""
+    return value.dtype.type is sys.modules["numpy"].record
 
 
 def _has_plain_bytes(dtype: Any) -> bool:
@@ -49,7 +54,7 @@ def write(
             node["dtype"] = walk(dtype.descr)
         except ValueError as error:  # its fields overlap, or are out of order
             raise ValueFault(f"an array of dtype {dtype} cannot be stored: {error}") from None
-    if writing is None or array.nbytes < LEAST_BYTES:
+    if writing is None or array.nbytes < LEAST_BINARY_BYTES:
         spend(array.nbytes * 4 // 3)
         return node | {"value": write_base64(_without_padding(array).tobytes())}
     if array.flags.c_contiguous and not _has_padding(dtype):
