@@ -14,7 +14,8 @@ from localworld.codec.context import Reading, ValueContext
 from localworld.codec.decoding import json_blob
 from localworld.codec.encoding import encode, sort_key
 from localworld.codec.instances import defaults_of, stored_attributes
-from localworld.codec.scalars import read_base64, read_text
+from localworld.codec.libraries.numpy_arrays import PADDED_FLOATS, unpadded_floats
+from localworld.codec.scalars import read_base64, read_text, write_base64
 from localworld.codec.tags import LEAST_BINARY_BYTES, TAG, Node, part, read
 from localworld.errors import UndecodableValue
 
@@ -78,6 +79,12 @@ def _hashed(data: bytes) -> Node:
     return {"blob": blake3(data).hexdigest(), "size": len(data)}
 
 
+def _data_of(node: Node) -> bytes:
+    """Version 0.1.0 stored the padding of floats as it found it."""
+    data = read_base64(node)
+    return unpadded_floats(data) if node.get("dtype") in PADDED_FLOATS else data
+
+
 class _Form:
     """Rewrites a tree so that what does not matter is gone or in a fixed order."""
 
@@ -113,6 +120,8 @@ class _Form:
                 return {TAG: tag, **stored}
             self._objects.append((_hashed(sort_key(stored))["blob"], "passed_on" in node))
             return {TAG: tag, "type": node["type"].rpartition(".")[2]}
+        if tag and "value" in node and node.get("dtype") in PADDED_FLOATS:
+            return node | {"value": write_base64(_data_of(node))}
         if tag == "enum":
             member = node["name"] if "name" in node else node["value"]
             return {TAG: tag, "class": short_name(part(node, "class", str)), "member": member}
@@ -194,7 +203,7 @@ def _as_if_with_blobs(text: bytes, *, keeps_json: bool) -> bytes:
             return node
         tag = node.get(TAG)
         if tag in ("bytes", "ndarray", "numpy_scalar") and type(node.get("value")) is str:
-            if len(data := read_base64(node)) < LEAST_BINARY_BYTES:
+            if len(data := _data_of(node)) < LEAST_BINARY_BYTES:
                 return node
             return {name: part for name, part in node.items() if name != "value"} | _hashed(data)
         if tag == "str" and "value" in node and len(whole := read_text(node)) >= LEAST_BYTES:

@@ -1,8 +1,10 @@
 """Arrays, tables, models and other objects: each comes back equal, of its type, and writable."""
 
 import asyncio
+import base64
 import collections
 import datetime as dt
+import json
 import os
 import resource
 import subprocess
@@ -226,6 +228,18 @@ def test_data_that_base64_would_make_large_still_has_a_summary(values, length):
     for value in ({"a": array}, {"a": array.tobytes()}):
         for store in (values.store, None):
             assert same(encode(value), encode(value, context=values, wrapped=True), store)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant != 63, reason="a long double has no padding here")
+@pytest.mark.parametrize("length", [3, N])
+def test_equal_long_doubles_are_the_same_input(values, length):
+    first, second = (np.arange(length).astype(np.longdouble) / 3 for _ in range(2))
+    first.view(np.uint8)[15], second.view(np.uint8)[15] = 1, 2
+    payload = encode(first, context=values)
+    assert payload == encode(second, context=values) and (decode(payload, values) == first).all()
+    released = json.loads(encode(second)) | {"value": base64.b64encode(second.tobytes()).decode()}
+    assert same(json.dumps(released).encode(), payload, values.store)
+    assert not same(payload, encode(first + 1, context=values), values.store)
 
 
 def test_pickles_can_be_turned_off(values):

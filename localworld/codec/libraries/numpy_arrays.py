@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +13,9 @@ from localworld.blobs.store import CHUNK_BYTES
 from localworld.codec.context import Reading, Writing
 from localworld.codec.scalars import write_base64
 from localworld.codec.tags import LEAST_BINARY_BYTES, TAG, Node, ValueFault, part
+
+# The dtypes of a `long double`, where that fills 10 of its 16 bytes and leaves the rest to chance.
+PADDED_FLOATS = ("<f16", "<c32") if os.uname().machine in ("x86_64", "amd64") else ()
 
 
 def is_numpy(value: object) -> bool:
@@ -62,7 +66,16 @@ def write(
     return node | writing.stream(_in_c_order(array))
 
 
+def unpadded_floats(data: bytes) -> bytes:
+    clean = bytearray(data)
+    for unused in range(10, 16):
+        clean[unused::16] = bytes(len(clean[unused::16]))
+    return bytes(clean)
+
+
 def _has_padding(dtype: Any) -> bool:
+    if dtype.str in PADDED_FLOATS:
+        return True
     return dtype.names is not None and dtype.itemsize != sum(dtype[n].itemsize for n in dtype.names)
 
 
@@ -70,7 +83,10 @@ def _without_padding(array: Any) -> Any:
     """With zeros between its fields, so that equal arrays are stored alike."""
     if not _has_padding(array.dtype):
         return array
-    clean = sys.modules["numpy"].zeros(array.shape, array.dtype)
+    numpy = sys.modules["numpy"]
+    if array.dtype.names is None:
+        return numpy.ndarray(array.shape, array.dtype, unpadded_floats(array.tobytes()))
+    clean = numpy.zeros(array.shape, array.dtype)
     for name in array.dtype.names:
         clean[name] = array[name]
     return clean
