@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import closing
 
@@ -42,6 +43,12 @@ def postgres_url(postgres):
     url = postgres.new_database()
     yield url
     postgres.drop_database(url)
+
+
+def pytest_collection_finish():
+    """Or each collection would walk all tests, and all libraries that they import."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_terminal_summary(terminalreporter):

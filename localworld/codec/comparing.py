@@ -38,10 +38,17 @@ def same(a: bytes, b: bytes, store: BlobStore | None = None, *, replaying: bool 
     # Classes are looked up last, since one side may name a class that cannot be found.
     for form in (_Form, _FormWithoutDefaults):
         with suppress(UndecodableValue, orjson.JSONEncodeError):
-            first, second = form(store, whole=True), form(store, whole=True)
+            first, second = (
+                form(store, whole=True, replaying=replaying),
+                form(store, whole=True, replaying=replaying),
+            )
             if equal(first.of(a), second.of(b)):
                 return True
-            lenient = None if first.saw_vars and second.saw_vars else form(store, whole=False)
+            lenient = (
+                None
+                if first.saw_vars and second.saw_vars
+                else form(store, whole=False, replaying=replaying)
+            )
             if lenient and first.saw_instance and equal(lenient.of(a), lenient.of(b)):
                 return True
     return False
@@ -88,9 +95,10 @@ def _data_of(node: Node) -> bytes:
 class _Form:
     """Rewrites a tree so that what does not matter is gone or in a fixed order."""
 
-    def __init__(self, store: BlobStore | None, *, whole: bool) -> None:
+    def __init__(self, store: BlobStore | None, *, whole: bool, replaying: bool = False) -> None:
         self._context = ValueContext(store, allow_pickle=False) if store else None
         self._whole = whole
+        self._ignored = ("aligned", "metadata") if replaying else ()  # of a dtype; 0.1.0 had none
         self.saw_instance = self.saw_vars = False
 
     def of(self, payload: bytes) -> _Formed:
@@ -132,7 +140,8 @@ class _Form:
                 zip(self.walk(node["keys"]), self.walk(node["values"]), strict=True), key=sort_key
             )
             return {TAG: tag, "keys": [p[0] for p in pairs], "values": [p[1] for p in pairs]}
-        return {key: self.walk(node[key]) for key in sorted(node)}
+        ignored = self._ignored if tag in ("ndarray", "numpy_scalar") else ()
+        return {key: self.walk(node[key]) for key in sorted(node) if key not in ignored}
 
     def _instance(self, node: Node) -> Node:
         self.saw_instance, self.saw_vars = True, self.saw_vars or "vars" in node
@@ -152,8 +161,8 @@ class _Form:
 class _FormWithoutDefaults(_Form):
     """Also drops fields that hold their default, which is what a missing field would get."""
 
-    def __init__(self, store: BlobStore | None, *, whole: bool) -> None:
-        super().__init__(store, whole=whole)
+    def __init__(self, store: BlobStore | None, *, whole: bool, replaying: bool = False) -> None:
+        super().__init__(store, whole=whole, replaying=replaying)
         self._defaults: dict[str, dict[str, bytes]] = {}
 
     def fields(self, node: Node) -> Node:

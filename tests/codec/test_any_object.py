@@ -323,3 +323,22 @@ def test_no_library_is_imported_before_a_value_needs_it(tmp_path):
         "print({'numpy', 'pandas', 'polars', 'pyarrow', 'scipy', 'cloudpickle'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+class Slotted(np.ndarray):
+    __slots__ = ("unit",)
+
+
+def test_what_equality_overlooks_is_kept_too(values):
+    inner = np.dtype([("a", "i1"), ("b", "f8")], align=True)
+    noisy = [np.full(32, n, "u1").view([("in", inner)]) for n in (0, 255)]
+    for array in noisy:
+        array["in"]["a"] = array["in"]["b"] = 1
+    assert encode(noisy[0]) == encode(noisy[1])
+    assert through(np.ones(2, inner), values).dtype.isalignedstruct
+    noted = np.ones(2, np.dtype(float, metadata={"unit": "m"}))
+    assert through(noted, values).dtype.metadata == {"unit": "m"}
+    pair = encode(noted), encode(np.ones(2))
+    assert same(*pair, replaying=True) and not same(*pair)
+    (slotted := np.ones(2).view(Slotted)).unit = "m"
+    assert through(slotted, values).unit == "m"

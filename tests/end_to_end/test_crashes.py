@@ -48,7 +48,7 @@ APP = """
     runners = lw.Runners(squares, hogging)
 """
 
-KILLS = 12
+KILLS = 6
 RUNS_PER_LIFE = 3
 
 

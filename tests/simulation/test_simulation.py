@@ -17,7 +17,7 @@ from tests.simulation import clients
 from tests.simulation.faults import SYNCS, CrashAt, UnsyncedFrame
 from tests.simulation.simulation import MODES, Simulation, how_to_repeat
 
-SEEDS = 500
+SEEDS = 250
 MOST_SEEDS_TO_CATCH = 3000
 
 

@@ -1,5 +1,6 @@
 """NumPy arrays and scalars. NumPy is imported only to read one."""
 
+import copyreg
 import ctypes
 import math
 import os
@@ -58,6 +59,10 @@ def write(
             node["dtype"] = walk(dtype.descr)
         except ValueError as error:  # its fields overlap, or are out of order
             raise ValueFault(f"an array of dtype {dtype} cannot be stored: {error}") from None
+    if dtype.isalignedstruct:
+        node["aligned"] = True
+    if dtype.metadata:
+        node["metadata"] = walk(dict(dtype.metadata))
     if writing is None or array.nbytes < LEAST_BINARY_BYTES:
         spend(array.nbytes * 4 // 3)
         return node | {"value": write_base64(_without_padding(array).tobytes())}
@@ -76,7 +81,9 @@ def unpadded_floats(data: bytes) -> bytes:
 def _has_padding(dtype: Any) -> bool:
     if dtype.str in PADDED_FLOATS:
         return True
-    return dtype.names is not None and dtype.itemsize != sum(dtype[n].itemsize for n in dtype.names)
+    fields = [dtype[name] for name in dtype.names or ()]
+    has_gaps = bool(fields) and dtype.itemsize != sum(field.itemsize for field in fields)
+    return has_gaps or any(field.base.names and _has_padding(field.base) for field in fields)
 
 
 def _without_padding(array: Any) -> Any:
@@ -87,9 +94,16 @@ def _without_padding(array: Any) -> Any:
     if array.dtype.names is None:
         return numpy.ndarray(array.shape, array.dtype, unpadded_floats(array.tobytes()))
     clean = numpy.zeros(array.shape, array.dtype)
-    for name in array.dtype.names:
-        clean[name] = array[name]
+    _copy_fields(array, clean)
     return clean
+
+
+def _copy_fields(source: Any, target: Any) -> None:
+    for name in source.dtype.names:
+        if source[name].dtype.names:
+            _copy_fields(source[name], target[name])
+        else:
+            target[name] = source[name]
 
 
 def _bytes_of(array: Any) -> memoryview:
@@ -126,8 +140,19 @@ def read(node: Node, walk: Callable[[Any], Any], reading: Reading) -> Any:
     dtype, data = descr_to_dtype(walk(node["dtype"])), reading.data(node)
     if dtype.hasobject or len(data) != math.prod(shape) * dtype.itemsize:
         raise ValueError("an array's data does not fit its dtype and shape")
+    if node.get("aligned"):
+        dtype = _aligned(dtype)
+    if "metadata" in node:
+        dtype = numpy.dtype(dtype, metadata=walk(node["metadata"]))
     array = numpy.ndarray(shape, dtype, data)
     return array if node[TAG] == "ndarray" else array[()]
+
+
+def _aligned(dtype: Any) -> Any:
+    fields = [dtype.fields[name] for name in dtype.names]
+    layout = {"names": dtype.names, "itemsize": dtype.itemsize, "formats": [f[0] for f in fields]}
+    layout |= {"offsets": [f[1] for f in fields], "titles": [(*f, None)[2] for f in fields]}
+    return sys.modules["numpy"].dtype(layout, align=True)
 
 
 def reduce(value: Any) -> Any:
@@ -149,11 +174,17 @@ def reduce(value: Any) -> Any:
     reducers = ("__reduce_ex__", "__reduce__", "__setstate__")
     if any(getattr(kind, name) is not getattr(numpy.ndarray, name) for name in reducers):
         return None
-    attributes = {} if isinstance(value, numpy.memmap) else getattr(value, "__dict__", {})
+    state: Any = None if isinstance(value, numpy.memmap) else _state_of(value)
     arguments = (value.view(numpy.ndarray), kind)
-    return numpy.ndarray.view, arguments, attributes or None, None, None, _update
+    return numpy.ndarray.view, arguments, state, None, None, _update
+
+
+def _state_of(array: Any) -> dict[str, Any] | None:
+    slots = [name for name in copyreg._slotnames(type(array)) if hasattr(array, name)]  # type: ignore[attr-defined]
+    return getattr(array, "__dict__", {}) | {name: getattr(array, name) for name in slots} or None
 
 
 def _update(array: Any, attributes: dict[str, Any]) -> None:
     """Stored pickles name this function."""
-    vars(array).update(attributes)
+    for name, value in attributes.items():
+        object.__setattr__(array, name, value)

@@ -46,7 +46,7 @@ _SIGNAL_SECONDS = 0.1  # by then, a stop has reached the worker
 
 # Our own modules load with the user's folders last on the path, where a random.py does no harm.
 _BOOTSTRAP = (
-    "import json, os, sys; "
+    "import gc; gc.disable(); import json, os, sys; "
     "setup = json.loads(os.environ.pop('_LOCALWORLD_WORKER')); "
     "sys.path += setup['bootstrap_path']; "
     "from localworld.workers.runtime.main import main; "

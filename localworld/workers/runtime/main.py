@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import io
 import json
 import logging
@@ -74,6 +75,8 @@ def _work(role: Role, pipe: WorkerPipe, stop_flag: int, setup: dict[str, Any]) -
     logging.getLogger().setLevel(logging.INFO)
     with open(setup["blobs"]) as location:
         new_worker, blobs = roles.worker_class(role), open_store(json.load(location))
+    gc.freeze()  # it was off for our own imports, and now leaves them out for good
+    gc.enable()
     sys.path[:], sys.argv[:] = setup["path"], setup["argv"]
     snapshot = source_snapshot.install(setup["snapshot"])
     with app.worker_import():

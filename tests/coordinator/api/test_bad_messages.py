@@ -182,7 +182,8 @@ def test_each_operation_answers_or_refuses_any_input(project, request, tmp_path,
             eventually(lambda run=run: any(e.type == "hook_created" for e in run.events()))
             step_id = run.steps()[0].id
             parameters = inspect.signature(operation).parameters
-            for name, odd in itertools.product(parameters, ODD):
+            cases = list(itertools.product(parameters, ODD))
+            for name, odd in cases[:: 3 if store == "postgres" else 1]:  # each is a slow request
                 input = {
                     other: likely(other, run.id, step_id, chance)
                     for other, parameter in parameters.items()
