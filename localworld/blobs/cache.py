@@ -187,7 +187,8 @@ def _is_at(path: str, file: BinaryIO) -> bool:
 
 
 def open_to_read(path: str) -> BinaryIO:
-    return open(path, "rb")
+    """The kernel would otherwise put its own, coarser time in place of the last use."""
+    return open(os.open(path, os.O_RDONLY | getattr(os, "O_NOATIME", 0)), "rb")
 
 
 def written(chunks: Iterable[bytes | memoryview], file: BinaryIO) -> Iterator[bytes | memoryview]:

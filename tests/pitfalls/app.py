@@ -49,7 +49,6 @@ def held(folder):
 def returns_bytes(folder, size):
     result = bytes([begin(folder)]) * size
     wait_for_gate(folder)
-    note(folder, "returning", os.getpid())
     return result
 
 

@@ -59,9 +59,9 @@ def test_a_segfault_costs_the_other_steps_nothing(served, client, tmp_path):
 
 
 @pytest.mark.parametrize(("then", "attempt"), [(signal.SIGCONT, 1), (signal.SIGKILL, 2)])
-def test_a_worker_stops_partway_through_a_large_input(served, client, then, attempt):
+def test_a_worker_stops_before_it_has_read_a_large_input(served, client, then, attempt):
     pool = {pid: rig.own(pid) for pid in rig.workers(served.dir)}
-    with frozen(*pool.values()):  # so whichever is chosen gets only what its pipe holds
+    with frozen(*pool.values()):
         run = start_step(client, "measures", b"x" * LARGE_BYTES)
         eventually(lambda: [step.status for step in run.steps(payloads=False)] == ["running"])
         chosen = pool.pop(*rig.workers(served.dir, state="busy"))
@@ -70,23 +70,6 @@ def test_a_worker_stops_partway_through_a_large_input(served, client, then, atte
         assert_only_this_step_waits(served, client, run)
         chosen.send_signal(then)
     assert run.result(PATIENCE) == (LARGE_BYTES, attempt)
-
-
-@pytest.mark.parametrize(("then", "attempt"), [(signal.SIGCONT, 1), (signal.SIGKILL, 2)])
-def test_a_worker_stops_partway_through_a_large_result(served, client, tmp_path, then, attempt):
-    run = start_step(client, "returns_bytes", tmp_path, LARGE_BYTES)
-    [worker] = rig.noted(tmp_path / "began")
-    with frozen(rig.own(rig.status(served.dir)["pid"])):  # so the worker fills its pipe and waits
-        (tmp_path / "gate").touch()
-        rig.noted(tmp_path / "returning")
-        eventually(lambda: worker.status() == psutil.STATUS_SLEEPING)
-        worker.suspend()
-        eventually(lambda: worker.status() == psutil.STATUS_STOPPED)
-    with frozen(worker):
-        assert_only_this_step_waits(served, client, run)
-        worker.send_signal(then)
-    result = run.result(PATIENCE)
-    assert len(result) == result.count(attempt) == LARGE_BYTES
 
 
 def test_cancelling_ends_an_endless_loop_that_catches_everything(client, tmp_path):

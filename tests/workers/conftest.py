@@ -85,7 +85,7 @@ class Seat:
     def result(self, name, **arguments):
         outcome = self.run(name, **arguments)
         assert "result" in outcome, outcome
-        return codec.decode(outcome["result"])
+        return codec.decode(outcome["result"], codec.ValueContext(scratch_store(), True))
 
 
 class Rig:

@@ -174,7 +174,7 @@ def test_streams_are_written_read_closed_and_listed(world, idle):
     for _ in range(2):
         streams.write(idle, "a", key="once")
     with pytest.raises(lw.UnsupportedValue):
-        streams.write_many(idle, ["lost", object()])
+        streams.write_many(idle, ["lost", (n for n in "")])
     streams.write_many(idle, ["b", "c", "d"])
     page = streams.get_chunks(idle, start=1, limit=2)
     assert (values(page), page.next, page.done) == (["b", "c"], 3, False)

@@ -86,7 +86,7 @@ def misbehave(trace, how, times):
         case "later":
             raise lw.RetryableError("busy", after=0.3)
         case "unstorable":
-            return {"rows": [object()]}
+            return {"rows": [(n for n in "")]}
         case "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         case "exit":

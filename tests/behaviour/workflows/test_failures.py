@@ -41,7 +41,7 @@ def test_retryable_error_chooses_the_delay(client, trace):
 
 
 @pytest.mark.parametrize(
-    ("how", "said"), [("fatal", ["no use trying"]), ("unstorable", ["rows", "object"])]
+    ("how", "said"), [("fatal", ["no use trying"]), ("unstorable", ["rows", "generator"])]
 )
 def test_some_failures_are_not_retried(client, trace, how, said):
     error = client.start(flows.catching, trace, how, 5).result()
