@@ -17,7 +17,7 @@ _PEERS = {"dask": "distributed", "ray": "ray"}
 _TARGETS = {  # how many times as fast localworld is to be
     "shared": {"pool": 15, "dask": 1, "ray": None},
     "relay": {"pool": 3, "disk": round(1 / 1.5, 2), "dask": None, "ray": None},
-    "collect": {"pool": 1.3, "dask": 1, "ray": None},
+    "collect": {"pool": 1.3, "disk": None, "dask": 1, "ray": None},
 }
 
 

@@ -79,11 +79,11 @@ def ray(folder: str) -> Iterator[Run]:
 
 @contextmanager
 def disk(folder: str) -> Iterator[Run]:
-    """The relay in one process, with nothing added but writing and syncing each array."""
+    """The workload in one process, with nothing added but writing and syncing each array."""
 
     def submit(fn: Callable, *args: object) -> object:
         result = fn(*args)
-        if fn is not arrays.total:
+        if not isinstance(result, float):
             with open(f"{folder}/{result[0]}", "wb") as file:
                 file.write(result.data)
                 file.flush()

@@ -5,9 +5,9 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from localworld import system
 
@@ -93,32 +93,19 @@ def network_filesystem(path: str) -> str | None:
 
 
 _PIECE_BYTES = 4 << 20  # from 2 MiB up, a reader can map it in huge pages
-_PIECES_IN_FLIGHT = 4
-_START_WRITING, _WAIT_UNTIL_WRITTEN = 2, 7  # flags of `sync_file_range`
 
 
 def write_steadily(file: BinaryIO, chunks: Iterable[bytes | memoryview]) -> None:
-    """Has the disk keep up, so that the final sync is short and holds up nobody else's."""
-    written = started = 0
-    for chunk in chunks:
-        view = memoryview(chunk)
-        for first in range(0, len(view), _PIECE_BYTES):
-            written += file.write(view[first : first + _PIECE_BYTES])
-            if written - started >= _PIECE_BYTES:
-                _write_back(file, started, _START_WRITING)
-                if (behind := started - _PIECES_IN_FLIGHT * _PIECE_BYTES) >= 0:
-                    _write_back(file, behind, _WAIT_UNTIL_WRITTEN)
-                started += _PIECE_BYTES
-
-
-def _write_back(file: BinaryIO, offset: int, flags: int) -> None:
-    """An error that waiting finds is not reported again by the sync, so it is raised here."""
-    if call := _sync_file_range():
-        failed = call(file.fileno(), ctypes.c_int64(offset), ctypes.c_int64(_PIECE_BYTES), flags)
-        if failed and (code := ctypes.get_errno()) not in (errno.ENOSYS, errno.EINVAL, errno.EPERM):
-            raise OSError(code, os.strerror(code))
-
-
-@cache
-def _sync_file_range() -> Any:
-    return getattr(ctypes.CDLL(None, use_errno=True), "sync_file_range", None)
+    """Syncs each piece while it writes the next, so the last sync is short and so is anyone's."""
+    unsynced, syncing = 0, None
+    with ThreadPoolExecutor(1) as thread:  # which starts only if there is a second piece
+        for chunk in chunks:
+            view = memoryview(chunk)
+            for first in range(0, len(view), _PIECE_BYTES):
+                if unsynced >= _PIECE_BYTES:
+                    if syncing:
+                        syncing.result()
+                    unsynced, syncing = 0, thread.submit(sync_file, file.fileno(), data_only=True)
+                unsynced += file.write(view[first : first + _PIECE_BYTES])
+    if syncing:
+        syncing.result()  # its error is not reported again

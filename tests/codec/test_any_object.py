@@ -6,7 +6,6 @@ import collections
 import datetime as dt
 import json
 import os
-import resource
 import subprocess
 import sys
 import threading
