@@ -12,7 +12,7 @@ DEMO_SOURCE = $(shell $(BIN)/python -c 'import encodings; print(encodings.__path
 # Replay leans on asyncio's internals, so its tests run on each Python that is supported.
 PYTHONS ?= 3.11 3.12 3.13 3.14
 
-.PHONY: demo test test-pythons bench soak simulate lint
+.PHONY: demo test test-all test-pythons bench soak simulate lint
 
 demo: $(VENV)/.installed
 	rm -rf build/demo
@@ -23,11 +23,15 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 4 $(ARGS)
 
-test-pythons: $(PYTHONS:%=build/python%/.installed)
-	@set -e; for version in $(PYTHONS); do \
-		echo "Python $$version"; \
-		build/python$$version/bin/python -m pytest -q -p no:cacheprovider tests/replay $(ARGS); \
-	done
+test-all: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 4 -m '' $(ARGS)
+
+test-pythons: $(PYTHONS:%=test-python%)
+
+test-python%: build/python%/.installed
+	build/python$*/bin/python -m pytest -q -p no:cacheprovider tests/replay $(ARGS)
+
+.PRECIOUS: build/python%/.installed
 
 bench: $(VENV)/.installed-postgres build/peers/.installed
 	$(BIN)/python -m bench $(ARGS)

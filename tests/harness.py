@@ -23,11 +23,11 @@ PATIENCE = 60  # seconds; generous, since only a failing test waits this long
 
 def eventually(condition, *, timeout=PATIENCE):
     """Wait until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise AssertionError(f"{condition.__qualname__} is still {value!r} after {timeout} s")
-        time.sleep(0.01)
+        time.sleep(min(0.04, max(0.01, waited / 20)))
     return value
 
 

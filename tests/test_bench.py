@@ -54,6 +54,7 @@ def test_the_command_writes_its_report_and_says_whom_it_skipped(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"chart.svg", "results.md"}
 
 
+@pytest.mark.slow
 def test_the_usual_workloads_report_every_figure(tmp_path):
     done = bench(tmp_path, *USUAL)
     assert done.returncode == 0, done.stderr

@@ -7,6 +7,7 @@ from bench.measure import Settings
 
 
 @pytest.mark.parametrize("name", LARGE)
+@pytest.mark.slow
 def test_a_large_workload_gives_its_figures_and_leaves_nothing(name, tmp_path):
     figures = LARGE[name](Settings(tmp_path, workers=2, rounds=1, scale=0.0002))
     assert any(figure.verdict for figure in figures)

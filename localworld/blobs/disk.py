@@ -132,7 +132,7 @@ class BlobDisk:
         """Note in the file's time that it has just been verified. Any write to it undoes that."""
         stamp = int(time.time()) * _BILLION + _mark(blob)
         with suppress(OSError):
-            os.utime(self.path(name), ns=(stamp, stamp))
+            os.utime(self.path(name), ns=(os.stat(self.path(name)).st_atime_ns, stamp))
 
     def distrust(self, name: str) -> None:
         with suppress(OSError):

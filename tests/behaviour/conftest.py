@@ -118,7 +118,12 @@ def name(way):
     return way.name
 
 
-@pytest.fixture(params=WAYS, ids=name)
+def as_params(ways):
+    """SQLite differs from the others only in its backend, which has tests of its own."""
+    return [pytest.param(w, marks=[pytest.mark.slow] * ("sqlite" in w.name)) for w in ways]
+
+
+@pytest.fixture(params=as_params(WAYS), ids=name)
 def door(request, door_for):
     return door_for(request.param)
 
@@ -133,7 +138,7 @@ def web(door):
     return door.web
 
 
-@pytest.fixture(params=[way for way in WAYS if way.workers], ids=name)
+@pytest.fixture(params=as_params(way for way in WAYS if way.workers), ids=name)
 def pool_door(request, door_for):
     """Only the ways with worker processes, which have slots and can be killed."""
     return door_for(request.param)
@@ -144,7 +149,7 @@ def pool_client(pool_door):
     return pool_door.client
 
 
-@pytest.fixture(params=[way for way in WAYS if way.open is embedded], ids=name)
+@pytest.fixture(params=as_params(way for way in WAYS if way.open is embedded), ids=name)
 def world(request, door_for):
     """Only the ways whose World is in this process."""
     return door_for(request.param).world

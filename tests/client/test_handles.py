@@ -118,6 +118,7 @@ def test_a_timeout_leaves_the_run_going(client):
         run.result(float("inf"))
 
 
+@pytest.mark.slow
 def test_lists_go_past_a_page(client):
     wide = client.start(fan, 340)
     wide.result(PATIENCE)

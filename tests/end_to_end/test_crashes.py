@@ -61,7 +61,7 @@ def executions(project):
     return [tuple(line.split()) for line in lines(project.path / "executions")]
 
 
-@pytest.mark.parametrize("commit", ["journal", "files"])
+@pytest.mark.parametrize("commit", ["journal", pytest.param("files", marks=pytest.mark.slow)])
 def test_acknowledged_runs_survive_kills_and_only_steps_in_flight_run_twice(project, commit):
     chance, client, acknowledged = random.Random(commit), project.connect(), {}
     numbers = itertools.count()

@@ -49,7 +49,9 @@ APP = """
 """
 
 KILLS = 3
-pytestmark = pytest.mark.parametrize("commit", ["journal", "files"])
+pytestmark = pytest.mark.parametrize(
+    "commit", ["journal", pytest.param("files", marks=pytest.mark.slow)]
+)
 
 
 def under_kills(project, commit, act, aim=None, inspect=lambda: None):

@@ -51,7 +51,10 @@ def git_url(source):
     "package",
     [
         wheel,
-        pytest.param(git_url, marks=pytest.mark.skipif(not shutil.which("git"), reason="no git")),
+        pytest.param(
+            git_url,
+            marks=[pytest.mark.slow, pytest.mark.skipif(not shutil.which("git"), reason="no git")],
+        ),
     ],
 )
 def test_an_installed_command_serves_the_app_in_the_current_folder(project, tmp_path, package):

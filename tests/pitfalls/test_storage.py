@@ -40,6 +40,7 @@ def test_a_full_disk_acknowledges_nothing_and_work_resumes_with_space(project, t
         assert [(each.id, each.status()) for each in client.runs()] == [(run.id, "completed")]
 
 
+@pytest.mark.slow
 def test_the_tail_of_a_long_stream_costs_its_own_reads_and_waiting_none(tmp_path, monkeypatch):
     with rig.open_world(tmp_path) as world:
         run = lw.Client(world).start("streams_then_waits", CHUNKS)

@@ -42,6 +42,7 @@ def digest():
     return hashlib.sha256(repr([simulate(seed) for seed in range(20)]).encode()).hexdigest()
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_trace_in_another_process():
     other = subprocess.run(
         [sys.executable, "-c", "import tests.simulation.test_simulation as t; print(t.digest())"],
@@ -143,6 +144,7 @@ def fails_with_blobs(seed, without_sync=None):
 
 
 @pytest.mark.parametrize("name", BREAKS)
+@pytest.mark.slow
 def test_a_broken_collection_is_caught(name, monkeypatch):
     with monkeypatch.context() as broken:
         broken.setattr(*BREAKS[name])

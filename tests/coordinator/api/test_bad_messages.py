@@ -23,6 +23,7 @@ from localworld.workers.runtime.pipe import WorkerPipe
 
 @lw.step(retries=0)
 def scribble(data: bytes):
+    gc.unfreeze()
     next(one for one in gc.get_objects() if type(one) is WorkerPipe)._frames.socket.sendall(data)
 
 
@@ -165,7 +166,14 @@ def likely(name, run, step_id, chance):
     }.get(name, "x")
 
 
-@pytest.mark.parametrize("store", ["directory", "sqlite", "postgres"])
+@pytest.mark.parametrize(
+    "store",
+    [
+        "directory",
+        pytest.param("sqlite", marks=pytest.mark.slow),
+        pytest.param("postgres", marks=pytest.mark.slow),
+    ],
+)
 def test_each_operation_answers_or_refuses_any_input(project, request, tmp_path, store):
     with lw.World.open(lw.Config(dir=tmp_path, workers=0), lw.Runners()) as world:
         operations = world._service._coordinator.requests._router.operations
@@ -182,8 +190,7 @@ def test_each_operation_answers_or_refuses_any_input(project, request, tmp_path,
             eventually(lambda run=run: any(e.type == "hook_created" for e in run.events()))
             step_id = run.steps()[0].id
             parameters = inspect.signature(operation).parameters
-            cases = list(itertools.product(parameters, ODD))
-            for name, odd in cases[:: 3 if store == "postgres" else 1]:  # each is a slow request
+            for name, odd in itertools.product(parameters, ODD):
                 input = {
                     other: likely(other, run.id, step_id, chance)
                     for other, parameter in parameters.items()

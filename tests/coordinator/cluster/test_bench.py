@@ -1,9 +1,12 @@
 import sys
 
+import pytest
+
 from tests import postgres
 from tests.harness import ROOT
 
 
+@pytest.mark.slow
 def test_the_benchmark_of_hosts_runs_and_reports_every_figure(project):
     postgres.require()
     small = ("hosts", "--rounds", 1, "--scale", 0.01)

@@ -52,6 +52,7 @@ async def chain(prefix, count):
     return [await work(f"{prefix}{number}") for number in range(count)]
 
 
+@pytest.mark.slow
 def test_a_fan_out_of_a_thousand_is_copied_in_a_few_exchanges(tmp_path, monkeypatch):
     async def flow():
         results = await asyncio.gather(*map(work, range(1000)), return_exceptions=True)

@@ -1,5 +1,7 @@
 """Once one run has been caught spinning, no number of others holds up a healthy run."""
 
+import pytest
+
 import localworld as lw
 from localworld.coordinator.workflows import quarantine
 from tests.harness import PATIENCE, eventually
@@ -34,6 +36,7 @@ def roles(world):
     return {worker["role"]: worker["pid"] for worker in workers}
 
 
+@pytest.mark.slow
 def test_healthy_runs_pass_twenty_spinning_ones_also_after_a_reload_and_a_restart(
     project, monkeypatch
 ):
