@@ -98,9 +98,7 @@ class _Form:
     def __init__(self, store: BlobStore | None, *, whole: bool, replaying: bool = False) -> None:
         self._context = ValueContext(store, allow_pickle=False) if store else None
         self._whole = whole
-        self._ignored = (
-            ("aligned", "metadata") if replaying else ("aligned",)
-        )  # of a dtype; 0.1.0 had none
+        self._ignored = ("metadata",) if replaying else ()  # of a dtype; 0.1.0 stored none
         self.saw_instance = self.saw_vars = False
 
     def of(self, payload: bytes) -> _Formed:

@@ -334,7 +334,6 @@ def test_what_equality_overlooks_is_kept_too(values):
     for array in noisy:
         array["in"]["a"] = array["in"]["b"] = 1
     assert encode(noisy[0]) == encode(noisy[1])
-    assert through(np.ones(2, inner), values).dtype.isalignedstruct
     noted = np.ones(2, np.dtype(float, metadata={"unit": "m"}))
     assert through(noted, values).dtype.metadata == {"unit": "m"}
     pair = encode(noted), encode(np.ones(2))

@@ -23,7 +23,6 @@ def test_its_runs_replay_are_found_by_their_input_and_are_reused(tmp_path):
         tar.extractall(tmp_path, filter="data")
     config, values = lw.Config(dir=tmp_path, workers=0), app.values()
     expected = codec.encode([list(values.values()), values])
-    expected = expected.replace(b',"aligned":true', b"")  # which the release did not store
     with lw.World.open(config, app.runners) as world, lw.Client(world) as client:
         waiting = client.start(app.waiting, values, id="waiting")
         with pytest.raises(lw.RunExists):

@@ -59,8 +59,6 @@ def write(
             node["dtype"] = walk(dtype.descr)
         except ValueError as error:  # its fields overlap, or are out of order
             raise ValueFault(f"an array of dtype {dtype} cannot be stored: {error}") from None
-    if dtype.isalignedstruct:
-        node["aligned"] = True
     if dtype.metadata:
         node["metadata"] = walk(dict(dtype.metadata))
     if writing is None or array.nbytes < LEAST_BINARY_BYTES:
@@ -140,19 +138,10 @@ def read(node: Node, walk: Callable[[Any], Any], reading: Reading) -> Any:
     dtype, data = descr_to_dtype(walk(node["dtype"])), reading.data(node)
     if dtype.hasobject or len(data) != math.prod(shape) * dtype.itemsize:
         raise ValueError("an array's data does not fit its dtype and shape")
-    if node.get("aligned"):
-        dtype = _aligned(dtype)
     if "metadata" in node:
         dtype = numpy.dtype(dtype, metadata=walk(node["metadata"]))
     array = numpy.ndarray(shape, dtype, data)
     return array if node[TAG] == "ndarray" else array[()]
-
-
-def _aligned(dtype: Any) -> Any:
-    fields = [dtype.fields[name] for name in dtype.names]
-    layout = {"names": dtype.names, "itemsize": dtype.itemsize, "formats": [f[0] for f in fields]}
-    layout |= {"offsets": [f[1] for f in fields], "titles": [(*f, None)[2] for f in fields]}
-    return sys.modules["numpy"].dtype(layout, align=True)
 
 
 def reduce(value: Any) -> Any:
