@@ -72,6 +72,7 @@ def test_a_timeout_ends_a_flood_to_stderr(project):
     assert client.start("in_step", ENDLESS[0], 1, 1).result(10) == "timed out"
 
 
+@pytest.mark.slow
 def test_a_blocked_log_stops_only_the_step_that_floods_it(client, reader):
     for code in ENDLESS:
         flood = client.start("in_step", code, 1, 0.5)

@@ -113,6 +113,7 @@ def test_only_its_own_origin_acts(user, origin, client, headers, status):
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
 
 
+@pytest.mark.slow
 def test_the_pages_of_a_long_timeline_hold_each_row_once(user, client):
     run = client.start("wide", 230)
     with pytest.raises(lw.RunFailed):

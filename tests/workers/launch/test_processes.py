@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from localworld.blobs.scratch import scratch_store
 from tests.harness import eventually
 
 APP = """
@@ -132,6 +133,7 @@ def living(pids):
     ],
 )
 def test_a_death_is_named_and_leaves_nothing(rig, how, cause):
+    scratch_store()  # which keeps one from its first use on
     descriptors = psutil.Process().num_fds() + 1  # the launcher keeps the source snapshot
     seat = rig.ready(APP)
     seat.begin("die", how=how)
